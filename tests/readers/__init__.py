@@ -1,0 +1,1 @@
+"""The readers, tested against formulas restated in NumPy."""

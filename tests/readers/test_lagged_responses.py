@@ -1,0 +1,119 @@
+"""With the previous response as a predictor, the marginal level is right or refused by name."""
+
+import bambi as bmb
+import numpy as np
+import pymc as pm
+import pytest
+from support.handmade import read_intercept
+from support.posterior import edited
+from support.specimen import BambiSpecimen, cutpoints, probabilities
+from support.trial import Trial
+from support.zoo import lagged
+from support.zoo.formulas import graded
+from support.zoo.lagged import CODINGS, SHUFFLED, SORTED, Markov, previous_response
+from support.zoo.parts import intercepts, logit_specimen, observe
+
+import ordcheck as oc
+
+
+def marginal_refusal(specimen, fit):
+    """Return why the marginal level is refused, or None if it is given and right."""
+    try:
+        specimen.verify("marginal", fit)
+    except oc.OrdcheckError as error:
+        return str(error)
+    return None
+
+
+def assert_never_naive(specimen, fit):
+    specimen.verify("conditional", fit)
+    reason = marginal_refusal(specimen, fit)
+    assert reason is None or "marginal" in reason
+    with pytest.raises(oc.OrdcheckError, match=r"held.out"):
+        probabilities(fit, "held_out")
+
+
+@pytest.mark.parametrize("container", [True, False], ids=["pm.Data", "constant"])
+@pytest.mark.parametrize("coding", CODINGS)
+def test_codings_with_shuffled_rows(coding, container):
+    specimen = lagged.coded(coding, SHUFFLED, container=container)
+    assert_never_naive(specimen, specimen.read(data=SHUFFLED.table(), time="t"))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lagged.coefficient_per_state, lagged.shifted_in_the_graph, lagged.folded_into_a_design_matrix],
+)
+def test_other_routes_into_the_graph(make):
+    specimen = make(SHUFFLED)
+    assert_never_naive(specimen, specimen.read(data=SHUFFLED.table(), time="t"))
+
+
+def test_sorted_rows_without_time():
+    specimen = lagged.coded("score", SORTED, container=False)
+    assert_never_naive(specimen, specimen.read())
+
+
+def test_shuffled_rows_whose_time_is_an_input_but_not_named():
+    specimen = lagged.folded_into_a_design_matrix(SHUFFLED)
+    assert_never_naive(specimen, specimen.read(data=SHUFFLED.table()))
+
+
+def test_wide_response():
+    d = Trial([5] * 10, shuffle=False)
+    y = d.y.reshape(10, 5)
+    with d.model(visit=range(5)) as model:
+        eta = intercepts()[:, None] + pm.Normal("carry") * np.pad(y[:, :-1], [(0, 0), (1, 0)])
+        pm.OrderedLogistic("y", eta, cutpoints(), observed=y, dims=("patient", "visit"))
+    specimen = Markov(d, model, lambda p, lag: p.carry * np.maximum(lag, 0), {"carry": 0.9})
+    assert_never_naive(specimen, specimen.fit)
+
+
+def test_from_arviz():
+    specimen = lagged.coded("score_from_one", SHUFFLED, container=False)
+    fit = read_intercept(
+        edited(specimen.idata, posterior=lambda group: group.drop_vars("y_probs")),
+        SHUFFLED.table(before=previous_response(SHUFFLED) + 1),
+        predictor=lambda v: v.frailty + v.carry.isel(carry_dim_0=0) * v.before,
+        random_effects={"frailty": "omega"},
+        cutpoints="cuts",
+        time="t",
+    )
+    assert_never_naive(specimen, fit)
+
+
+@pytest.mark.parametrize(
+    ("term", "carried"),
+    [
+        ("before", lambda p, lag: p.before * lag),
+        ("C(before)", lambda p, lag: np.r_[0, p["C(before)"]][lag + 1]),
+    ],
+)
+def test_from_bambi(term, carried):
+    def as_markov_names_it(posterior):
+        names = {"1|patient": "frailty", "1|patient_sigma": "omega", "threshold": "cuts"}
+        return posterior.rename(names).sel(patient__factor_dim=SHUFFLED.labels)
+
+    table = graded(SHUFFLED, before=previous_response(SHUFFLED))
+    model = bmb.Model(f"y ~ {term} + (1|patient)", table, family="cumulative")
+    fitted = BambiSpecimen(model, None)
+    specimen = Markov(SHUFFLED, fitted.graph, carried)
+    specimen.idata = edited(fitted.idata, posterior=as_markov_names_it)
+    assert_never_naive(specimen, fitted.read(time="t"))
+
+
+@pytest.mark.parametrize(
+    "covariate",
+    [
+        pytest.param(np.random.default_rng(2).integers(4, size=SHUFFLED.n), id="another score"),
+        pytest.param(SHUFFLED.who % 4, id="baseline score"),
+        pytest.param(SHUFFLED.visit == 0, id="first visit"),
+        pytest.param(SHUFFLED.x, id="continuous"),
+    ],
+)
+def test_other_covariates_are_not_mistaken_for_a_lag(covariate):
+    d, x = SHUFFLED, covariate.astype(float)
+    with d.model() as model:
+        observe(intercepts()[d.who] + pm.Normal("slope") * pm.Data("score", x, dims="row"), d.y)
+    specimen = logit_specimen(model, lambda p, b: b.normal("frailty", d.who, p.omega) + p.slope * x)
+    specimen.verify("marginal", specimen.read(data=d.table(), time="t"))

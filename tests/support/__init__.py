@@ -1,0 +1,1 @@
+"""Fabricated posteriors, example models and their true probabilities."""

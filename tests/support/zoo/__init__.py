@@ -1,0 +1,1 @@
+"""Ordinal mixed models as people write them, each with its formula in NumPy."""
