@@ -1,0 +1,1 @@
+"""How often `ordcheck.check` flags correct and faulty models of simulated trials."""

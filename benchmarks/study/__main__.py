@@ -1,0 +1,87 @@
+"""Check simulated trials and print the share flagged, as a Markdown table."""
+
+import argparse
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from .designs import DESIGNS, REPORTED, TUNING
+from .runs import run_data_set
+
+GROUPS = {"reported": REPORTED, "tuning": TUNING, "all": DESIGNS}
+
+
+def parse_options():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.study", description=__doc__)
+    parser.add_argument(
+        "--designs",
+        nargs="+",
+        default=["reported"],
+        choices=[*GROUPS, *DESIGNS],
+        metavar="NAME",
+        help="groups or single designs (default: reported): %(choices)s",
+    )
+    parser.add_argument("--count", type=positive, help="data sets per design (default: 100-400)")
+    parser.add_argument("--cache", type=Path, metavar="DIR", help="keep and reuse posteriors here")
+    parser.add_argument("--workers", type=positive, default=1, help="number of processes")
+    parser.add_argument("--sample-only", action="store_true", help="only fill the cache")
+    parser.add_argument("--no-peers", action="store_true", help="skip ArviZ's checks")
+    options = parser.parse_args()
+    if options.sample_only and options.cache is None:
+        parser.error("--sample-only needs --cache")
+    return options
+
+
+def positive(text):
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be at least 1, not {text}")
+    return int(text)
+
+
+def summarize(name, design, outcomes):
+    row = {
+        "Design": name,
+        "Model": "wrong" if design.right_kind else "correct",
+        "Data sets": str(len(outcomes)),
+        "Flagged": share_with_error(outcomes.flagged),
+        "Right kind first": "",
+    }
+    if design.right_kind and outcomes.flagged.any():
+        right = outcomes.top_kind[outcomes.flagged] == design.right_kind
+        row["Right kind first"] = share_with_error(right)
+    return row | {peer: share_with_error(outcomes[peer]) for peer in outcomes.filter(like="ArviZ")}
+
+
+def share_with_error(flags):
+    share = flags.mean()
+    return f"{share:.1%} ± {100 * np.sqrt(share * (1 - share) / len(flags)):.1f}"
+
+
+def markdown(rows):
+    table = pd.DataFrame(rows).fillna("")
+    lines = [table.columns, ["---"] * table.shape[1], *table.to_numpy()]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def main():
+    options = parse_options()
+    names = dict.fromkeys(name for asked in options.designs for name in GROUPS.get(asked, [asked]))
+    rows = []
+    with ProcessPoolExecutor(options.workers) as pool:
+        for name in names:
+            design = DESIGNS[name]
+            seeds = range(options.count or design.count)
+            print(f"{name}: {len(seeds)} data sets", file=sys.stderr)
+            outcomes = pd.DataFrame(pool.map(partial(run_data_set, design, options), seeds))
+            if not options.sample_only:
+                rows.append(summarize(name, design, outcomes))
+    if rows:
+        print(markdown(rows))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,229 @@
+"""Simulated trials, the model fitted to each, and what a check should conclude.
+
+A trial is a table with a row per record. Its response `y` counts the cutpoints that lie below
+the latent value eta + error, so that P(y <= k) = P(error <= cutpoint_k - eta).
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from zlib import crc32
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, logit, ndtr
+
+from .models import Model
+
+BASE_MODEL = Model(("t", "arm", "arm:t"))
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A recipe for data sets, and the model fitted to them. The name selects the seeds."""
+
+    name: str
+    generate: Callable[["Trial", np.random.Generator], pd.DataFrame]
+    model: Model = BASE_MODEL
+    subjects: int = 100
+    visits: int = 6
+    cutpoints: tuple[float, ...] = (-1.5, 0.0, 1.5)
+    sd: float = 1.5
+
+    @property
+    def categories(self):
+        return len(self.cutpoints) + 1
+
+    def rng(self, seed, purpose):
+        return np.random.default_rng([crc32(f"{self.name} {purpose}".encode()), seed])
+
+    def simulate(self, seed):
+        return self.generate(self, self.rng(seed, "data"))
+
+    def simulate_other_subjects(self, seed):
+        table = self.generate(self, self.rng(seed, "other subjects"))
+        return table.assign(subject=table.subject + self.subjects)
+
+
+@dataclass(frozen=True)
+class Design:
+    """A row of the study: a trial, how it is checked, and the kind of finding it deserves."""
+
+    trial: Trial
+    count: int
+    right_kind: str | None = None  # None if the model is correct
+    time: str | None = "t"
+    by: str | None = None
+    external: bool = False
+    peers: bool = False
+
+
+# Building blocks. Rows are sorted by subject, then by visit.
+
+
+def schedule(trial):
+    subject = np.repeat(np.arange(trial.subjects), trial.visits)
+    t = np.tile(np.linspace(0, 1, trial.visits), trial.subjects)
+    return pd.DataFrame({"subject": subject, "t": t, "arm": subject % 2})
+
+
+def normal_per_subject(trial, rng):
+    return np.repeat(rng.normal(size=trial.subjects), trial.visits)
+
+
+def trend(table):
+    return (table.t + table.arm * table.t).to_numpy()
+
+
+def base_eta(trial, table, rng):
+    return trend(table) + trial.sd * normal_per_subject(trial, rng)
+
+
+def base_latent(trial, table, rng):
+    return base_eta(trial, table, rng) + rng.logistic(size=len(table))
+
+
+def categorize(latent, cutpoints):
+    return (np.asarray(latent)[:, None] > np.asarray(cutpoints)).sum(axis=1)
+
+
+def with_response(trial, table, latent):
+    return table.assign(y=categorize(latent, trial.cutpoints))
+
+
+# Data for which the fitted model is correct.
+
+
+def base(trial, rng):
+    table = schedule(trial)
+    return with_response(trial, table, base_latent(trial, table, rng))
+
+
+def dropout(trial, rng):
+    """Subjects leave after a visit with a chance of 3% (lowest category) to 35% (highest)."""
+    table = base(trial, rng)
+    leaves = rng.random(len(table)) < expit(-3.6 + table.y)
+    earlier_exits = leaves.groupby(table.subject).cumsum() - leaves
+    return table[earlier_exits == 0].reset_index(drop=True)
+
+
+def lagged(trial, rng):
+    """Add the `previous` response, taken as 0 at the first visit, to the predictor."""
+    table = schedule(trial)
+    latent = base_latent(trial, table, rng).reshape(trial.subjects, trial.visits)
+    previous = np.zeros(latent.shape, dtype=int)
+    for visit in range(1, trial.visits):
+        previous[:, visit] = categorize(latent[:, visit - 1], trial.cutpoints)
+        latent[:, visit] += 0.5 * previous[:, visit]
+    return with_response(trial, table.assign(previous=previous.ravel()), latent.ravel())
+
+
+def emax(trial, rng):
+    """Give each subject every dose, in random order."""
+    doses = np.append(0.0, 5.0 * 2.0 ** np.arange(trial.visits - 1))
+    dose = rng.permuted(np.tile(doses, (trial.subjects, 1)), axis=1).ravel()
+    table = schedule(trial).drop(columns="arm").assign(dose=dose)
+    ed50 = 15.0 * np.exp(0.7 * normal_per_subject(trial, rng))
+    eta = 0.5 * table.t + 3.0 * dose / (dose + ed50) + trial.sd * normal_per_subject(trial, rng)
+    return with_response(trial, table, eta + rng.logistic(size=len(table)))
+
+
+def wide(trial, rng):
+    """Visit at irregular times, and add a continuous covariate of the subject."""
+    t = np.sort(rng.random((trial.subjects, trial.visits)), axis=1).ravel()
+    table = schedule(trial).assign(t=t, age=normal_per_subject(trial, rng))
+    return with_response(trial, table, base_latent(trial, table, rng) + 0.6 * table.age)
+
+
+# Data for which the base model is wrong.
+
+
+def curved_trend(trial, rng):
+    table = schedule(trial)
+    curve = 1 - 4 * (table.t - 0.5) ** 2 - 0.6
+    return with_response(trial, table, base_latent(trial, table, rng) + curve)
+
+
+def non_proportional_odds(trial, rng):
+    table = schedule(trial)
+    shifts = np.outer(table.arm, np.linspace(-0.6, 0.6, len(trial.cutpoints)))
+    return table.assign(y=categorize(base_latent(trial, table, rng), shifts + trial.cutpoints))
+
+
+def random_slope(trial, rng):
+    table = schedule(trial)
+    slope = 3 * normal_per_subject(trial, rng) * (table.t - 0.5)
+    return with_response(trial, table, base_latent(trial, table, rng) + slope)
+
+
+def serial_correlation(trial, rng):
+    """Join a subject's logistic errors by a stationary AR(1) normal copula."""
+    table, rho = schedule(trial), 0.45
+    z = rng.normal(size=(trial.subjects, trial.visits))
+    for visit in range(1, trial.visits):
+        z[:, visit] = rho * z[:, visit - 1] + np.sqrt(1 - rho**2) * z[:, visit]
+    return with_response(trial, table, base_eta(trial, table, rng) + logit(ndtr(z.ravel())))
+
+
+def bimodal_effects(trial, rng):
+    """Draw intercepts of the usual SD from two normals at -0.95 SD and +0.95 SD."""
+    table, mode = schedule(trial), 0.95
+    side = np.sign(normal_per_subject(trial, rng))
+    b = trial.sd * (mode * side + np.sqrt(1 - mode**2) * normal_per_subject(trial, rng))
+    return with_response(trial, table, trend(table) + b + rng.logistic(size=len(table)))
+
+
+def wrong_link(trial, rng):
+    """Use complementary log-log errors, scaled to the logistic's mean and variance."""
+    table = schedule(trial)
+    error = np.sqrt(2) * (np.euler_gamma - rng.gumbel(size=len(table)))
+    return with_response(trial, table, base_eta(trial, table, rng) + error)
+
+
+def omitted_covariate(trial, rng):
+    table = schedule(trial).assign(age=normal_per_subject(trial, rng))
+    return with_response(trial, table, base_latent(trial, table, rng) + 0.6 * table.age)
+
+
+MAIN_FAULTS = {
+    curved_trend: "time",
+    non_proportional_odds: "proportional odds",
+    random_slope: "dependence",
+    serial_correlation: "dependence",
+}
+OTHER_FAULTS = {bimodal_effects: "effects", wrong_link: "calibration"}
+
+BASE = Trial("base", base)
+OTHER_CORRECT_TRIALS = [
+    Trial("dropout", dropout),
+    Trial("lagged", lagged, Model((*BASE_MODEL.terms, "previous")), cutpoints=(-1.0, 0.5, 2.0)),
+    Trial("few_subjects", base, subjects=20),
+    Trial("rare_category", base, cutpoints=(-1.5, 0.5, 6.1)),
+    Trial("nonlinear", emax, Model(("t",), emax=True), cutpoints=(0.0, 1.5, 3.0)),
+    Trial("wide", wide, Model((*BASE_MODEL.terms, "age")), cutpoints=(-2.0, -0.7, 0.6, 1.9, 3.2)),
+]
+TUNING_BASE = Trial(
+    "tuning_base", base, subjects=70, visits=8, cutpoints=(-1.6, -0.2, 1.0, 2.4), sd=1.1
+)
+
+
+def fault_designs(trial, faults, prefix="", peers=False):
+    trials = [replace(trial, name=prefix + fault.__name__, generate=fault) for fault in faults]
+    return {t.name: Design(t, 100, faults[t.generate], peers=peers) for t in trials}
+
+
+REPORTED = {
+    "base": Design(BASE, 400, peers=True),
+    **{trial.name: Design(trial, 200) for trial in OTHER_CORRECT_TRIALS},
+    "external": Design(BASE, 200, external=True),
+    "no_time": Design(BASE, 200, time=None),
+    **fault_designs(BASE, MAIN_FAULTS | OTHER_FAULTS, peers=True),
+    "omitted_covariate": Design(
+        Trial("omitted_covariate", omitted_covariate), 100, "covariate", by="age", peers=True
+    ),
+}
+# Choices inside `check` are made on these, so their error rates are not reported.
+TUNING = {
+    "tuning_base": Design(TUNING_BASE, 200),
+    **fault_designs(TUNING_BASE, MAIN_FAULTS, prefix="tuning_"),
+}
+DESIGNS = TUNING | REPORTED

@@ -1,0 +1,38 @@
+"""The cumulative logit models that are fitted to the simulated trials."""
+
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Model:
+    """A random intercept `b`, linear terms, and optionally an Emax curve in `dose`.
+
+    A term is a column, or a product of columns such as ``"arm:t"``. The Emax curve has a
+    log-normal ED50, ``ed50 * exp(u)``.
+    """
+
+    terms: tuple[str, ...]
+    emax: bool = False
+
+    @property
+    def coefficients(self):
+        return ["beta_" + term.replace(":", "_") for term in self.terms]
+
+    @property
+    def random_effects(self):
+        return {"b": "sd_b", "u": "sd_u"} if self.emax else {"b": "sd_b"}
+
+    def term_values(self, v):
+        return [prod(getattr(v, column) for column in term.split(":")) for term in self.terms]
+
+    def predictor(self, v):
+        """Return eta from `v`, whose attributes are the parameters, effects and columns."""
+        eta = v.b
+        for coefficient, values in zip(self.coefficients, self.term_values(v), strict=True):
+            eta = eta + getattr(v, coefficient) * values
+        if self.emax:
+            eta = eta + v.emax * v.dose / (v.dose + v.ed50 * np.exp(v.u))
+        return eta
