@@ -1,0 +1,1 @@
+"""Results made from probabilities, as blocks of draws stream by."""

@@ -1,0 +1,110 @@
+"""The randomized quantile transform, in logs so that it is exact in both tails."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+from ordcheck.errors import OrdcheckError, require_choice
+from ordcheck.formula.expr import Array
+from ordcheck.integration.prediction import Prediction
+from ordcheck.integration.randomness import Seed
+
+SCALES = ("normal", "uniform")
+
+
+@np.errstate(all="ignore")
+def transform(log_below: Array, log_at: Array, log_above: Array, share: Array, scale: str) -> Array:
+    """Return U = P(Y < y) + share * P(Y = y), or its normal quantile, from the nearer tail."""
+    lower = np.logaddexp(log_below, np.log(share) + log_at)
+    if scale == "uniform":
+        return np.exp(lower).clip(0, 1)
+    upper = np.logaddexp(log_above, np.log1p(-share) + log_at)
+    # Zero probability has no finite quantile: stand at the end of what a float can hold.
+    nearer = np.minimum(lower, upper)
+    size = -special.ndtri_exp(np.where(nearer == -np.inf, np.log(5e-324), nearer))
+    return np.where(lower < upper, -size, size)
+
+
+@np.errstate(all="ignore")
+def expected_normal_score(prediction: Prediction) -> Array:
+    """Return the mean of the quantile residual over its randomization, (draw, record)."""
+    lower, upper = prediction.interval
+    density = [np.exp(-(special.ndtri(bound) ** 2) / 2) for bound in (lower, upper)]
+    score = (density[0] - density[1]) / (np.sqrt(2 * np.pi) * (upper - lower))
+    if (far := ~(upper - lower > 1e-9)).any():
+        masses = [mass[far] for mass in prediction.log_masses()]
+        score[far] = transform(*masses, np.exp(-1.0) + (masses[0] > masses[2]) * (1 - 2 / np.e), "normal")
+    return score
+
+
+def warn_of_zeros(count: int) -> None:
+    """Report observations that the model calls impossible."""
+    if count:
+        warnings.warn(
+            f"{count} values have probability zero under the model; their residuals are placed at "
+            "the edge of the distribution.",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+
+
+def randomized_quantile_residuals(
+    y: ArrayLike, dist: Any, random_seed: Seed = None, *, scale: str = "normal"
+) -> Array:
+    """Return randomized quantile residuals under any distribution.
+
+    Parameters
+    ----------
+    y : array_like
+        The observations. A missing one gives NaN.
+    dist : SciPy distribution, or a pair
+        A continuous or discrete distribution, whose parameters broadcast against `y`. For a mixed
+        one, the pair F(y-), F(y), as arrays or as functions of `y`.
+    random_seed : int or numpy.random.Generator, optional
+    scale : {"normal", "uniform"}
+
+    Returns
+    -------
+    numpy.ndarray
+        The normal quantile of U, which is uniform between F(y-) and F(y); or U itself.
+
+    Examples
+    --------
+    >>> import ordcheck as oc
+    >>> from scipy import stats
+    >>> oc.randomized_quantile_residuals([13.0, 110.0], stats.norm(10, 2)).round(4)
+    array([ 1.5, 50. ])
+    """
+    require_choice("scale", scale, SCALES)
+    values = np.asarray(y, dtype=float)
+    with np.errstate(all="ignore"):
+        masses = _from_pair(values, dist) if isinstance(dist, tuple | list) else _from_scipy(values, dist)
+    below, at, above, values = np.broadcast_arrays(*masses, values)
+    warn_of_zeros(int(((at == -np.inf) & (np.minimum(below, above) == -np.inf)).sum()))
+    share = np.maximum(np.random.default_rng(random_seed).random(at.shape), 2.0**-54)
+    return np.where(np.isnan(values), np.nan, transform(below, at, above, share, scale))
+
+
+def _from_pair(y: Array, pair: Any) -> tuple[Array, Array, Array]:
+    bounds = [np.asarray(bound(y) if callable(bound) else bound, dtype=float) for bound in pair]
+    if len(bounds) != 2 or np.any((bounds[0] < 0) | (bounds[0] > bounds[1]) | (bounds[1] > 1)):
+        raise OrdcheckError("A mixed distribution is a pair with 0 <= F(y-) <= F(y) <= 1.")
+    return np.log(bounds[0]), np.log(bounds[1] - bounds[0]), np.log1p(-bounds[1])
+
+
+def _from_scipy(y: Array, dist: Any) -> tuple[Array, Array, Array]:
+    if not hasattr(dist, "logcdf"):
+        raise OrdcheckError(
+            f"dist must be a SciPy distribution or the pair F(y-), F(y), not {type(dist).__name__}."
+        )
+    log_sf = dist.logsf if hasattr(dist, "logsf") else dist.logccdf
+    # A frozen continuous distribution has no mass function, or one that it cannot evaluate.
+    is_continuous = hasattr(getattr(dist, "dist", dist), "fit") or not hasattr(dist, "logpmf")
+    at = np.full(y.shape, -np.inf) if is_continuous else dist.logpmf(y)
+    before = np.where(at > -np.inf, np.where(y % 1 == 0, y - 1, np.nextafter(y, -np.inf)), y)
+    return dist.logcdf(before), at, log_sf(y)

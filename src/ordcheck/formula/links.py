@@ -1,0 +1,64 @@
+"""The cumulative links, each the distribution of a latent error."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from ordcheck.formula.expr import Array
+
+LOGIT, PROBIT, CLOGLOG = range(3)
+
+
+@dataclass(frozen=True)
+class Link:
+    """A link's distribution function, its tails in logs, and its moments."""
+
+    code: int
+    """Names the link to compiled code."""
+    cdf: Callable[[Array], Array]
+    log_cdf: Callable[[Array], Array]
+    log_sf: Callable[[Array], Array]
+    characteristic: Callable[[Array], Array]
+    mean: float
+    variance: float
+
+
+def _cloglog_cdf(x: Array) -> Array:
+    return -np.expm1(-np.exp(x))
+
+
+def _logistic_characteristic(w: Array) -> Array:
+    return np.exp(2 * special.loggamma(1 + 1j * w).real)
+
+
+LINKS = {
+    "logit": Link(
+        LOGIT,
+        special.expit,
+        special.log_expit,
+        lambda x: special.log_expit(-x),
+        _logistic_characteristic,
+        0.0,
+        np.pi**2 / 3,
+    ),
+    "probit": Link(
+        PROBIT,
+        special.ndtr,
+        special.log_ndtr,
+        lambda x: special.log_ndtr(-x),
+        lambda w: np.exp(-(w**2) / 2),
+        0.0,
+        1.0,
+    ),
+    "cloglog": Link(
+        CLOGLOG,
+        _cloglog_cdf,
+        lambda x: np.where(x < -40, x, np.log(_cloglog_cdf(x))),
+        lambda x: -np.exp(x),
+        lambda w: np.exp(special.loggamma(1 + 1j * w)),
+        -np.euler_gamma,
+        np.pi**2 / 6,
+    ),
+}

@@ -1,0 +1,1 @@
+"""From a formula and draws to probabilities at a level."""

@@ -1,0 +1,83 @@
+"""Probabilities for a block of draws, and what every level's predictor offers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from ordcheck.formula.expr import Array
+from ordcheck.formula.program import Block
+from ordcheck.integration.randomness import Randomness
+
+_FAR_TAIL = 1e-7  # below this, a difference of cumulative probabilities has few digits left
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """Responses and their predicted distributions at some draws."""
+
+    y: Array
+    """Category codes that broadcast to (draw, record)."""
+    cumulative: Array
+    """(draw, record, cutpoint)."""
+    exact_logs: Callable[[Array, Array], Array] | None = None
+    """Returns the log category probabilities at pairs of draws and records, even in far tails."""
+
+    @cached_property
+    def categories(self) -> Array:
+        """The category probabilities, (draw, record, category)."""
+        return np.diff(self.cumulative, axis=-1, prepend=0.0, append=1.0).clip(0)
+
+    @cached_property
+    def interval(self) -> tuple[Array, Array]:
+        """P(Y < y) and P(Y <= y), each (draw, record)."""
+        y = np.broadcast_to(self.y, self.cumulative.shape[:2])
+        size = self.cumulative.shape[-1]
+        place = np.arange(0, y.size * size, size).reshape(y.shape) + y
+        flat = self.cumulative.reshape(-1)
+        lower, upper = flat.take(place - 1, mode="clip"), flat.take(place, mode="clip")
+        return np.where(y > 0, lower, 0.0), np.where(y < size, upper, 1.0)
+
+    def log_masses(self) -> tuple[Array, Array, Array]:
+        """Return the logs of P(Y < y), P(Y = y) and P(Y > y), accurate in the tails."""
+        lower, upper = self.interval
+        with np.errstate(divide="ignore"):
+            logs = np.log(np.stack([lower, upper - lower, 1 - upper]).clip(0))
+        draws, records = np.nonzero(upper - lower < _FAR_TAIL)
+        if self.exact_logs and len(draws):
+            exact = self.exact_logs(draws, records)
+            y = np.broadcast_to(self.y, lower.shape)[draws, records, None]
+            side = np.sign(np.arange(exact.shape[1]) - y)
+            for i in range(3):
+                masked = np.where(side == i - 1, exact, -np.inf)
+                logs[i, draws, records] = np.logaddexp.reduce(masked, axis=1)
+        return logs[0], logs[1], logs[2]
+
+
+class Predictor(Protocol):
+    """Computes one level."""
+
+    error: float
+    """The largest error measured in a cumulative probability."""
+    cost: int
+    """The number of evaluations of the form for one draw."""
+    units: Array | None
+    """Groups of records that are dependent at this level; `None` if no two records are."""
+
+    def predict(self, block: Block, out: Array | None = None) -> Prediction:
+        """Predict the observed records, optionally into an existing array."""
+
+    def replicate(self, block: Block, observed: Prediction, random: Randomness) -> Prediction:
+        """Simulate the responses as the model sees them at this level, and predict those."""
+
+
+def sample_categories(cumulative: Array, uniforms: Array) -> Array:
+    """Turn uniform numbers (draw, record) into categories."""
+    y = np.zeros(uniforms.shape, dtype=np.int16)
+    for k in range(cumulative.shape[-1]):
+        y += uniforms > cumulative[..., k]
+    return y.astype(np.intp)

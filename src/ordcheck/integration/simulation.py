@@ -1,0 +1,44 @@
+"""Simulating new subjects."""
+
+import numpy as np
+from scipy import special
+
+from ordcheck.fit import Population, Records
+from ordcheck.formula.expr import Array
+from ordcheck.formula.program import Block, Program
+from ordcheck.integration.averaging import Averager
+from ordcheck.integration.prediction import sample_categories
+from ordcheck.integration.randomness import EFFECTS, RESPONSES, Randomness
+from ordcheck.integration.tiles import Evaluator, Piece, Values
+
+
+class Simulator:
+    """Gives each subject fresh effects, shared by its records, and then responses."""
+
+    def __init__(self, population: Population, records: Records) -> None:
+        self._averager = Averager(Evaluator(population, records), records)
+        self._subject, self._occasion = records.subject, population.occasion
+        self._per_occasion = [slot.per_occasion for slot in population.slots]
+        self._classes = [Program(s.classes) if s.classes else None for s in population.slots]
+
+    def responses(self, block: Block, random: Randomness) -> Array:
+        """Return simulated categories, (draw, record)."""
+        generators = random.generators(block, EFFECTS)
+        latents = []
+        for per_occasion, classes in zip(self._per_occasion, self._classes, strict=True):
+            unit = random.subject_rank[self._subject]
+            if per_occasion and self._occasion is not None:
+                unit = unit * (self._occasion.max() + 1) + self._occasion
+            z = np.stack([rng.standard_normal(unit.max() + 1) for rng in generators])[:, unit]
+            if classes:
+                cumulative = classes.table(block, len(unit)).cumsum(axis=-1)[..., :-1]
+                z = sample_categories(cumulative, special.ndtr(z)).astype(float)
+            latents.append(z)
+
+        def evaluate(piece: Piece) -> Values:
+            rows = {True: piece.rows, False: piece.rows[:, :1]}
+            pairs = zip(latents, self._per_occasion, strict=True)
+            return piece.at([z[piece.draws, rows[varies], None] for z, varies in pairs])
+
+        cumulative = self._averager.cumulative(block, evaluate)
+        return sample_categories(cumulative, random.per_record(block, RESPONSES))

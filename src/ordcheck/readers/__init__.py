@@ -1,0 +1,1 @@
+"""From the user's posterior and model to a `Fit`."""

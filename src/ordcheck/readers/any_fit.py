@@ -1,0 +1,17 @@
+"""The step by which every function also accepts an InferenceData."""
+
+from typing import Any
+
+from ordcheck.errors import OrdcheckError
+from ordcheck.fit import Fit
+from ordcheck.readers.bambi_model import from_bambi
+from ordcheck.readers.pymc_model import from_pymc
+
+
+def as_fit(fit: Any, model: Any = None) -> Fit:
+    """Return a `Fit`, reading the model if given a posterior."""
+    if not isinstance(fit, Fit):
+        return from_bambi(fit, model) if hasattr(model, "formula") else from_pymc(fit, model)
+    if model is not None:
+        raise OrdcheckError("A Fit already holds its model: pass model= only with an InferenceData.")
+    return fit

@@ -1,0 +1,1 @@
+"""Reading PyMC's graph: the only place that knows PyMC and PyTensor."""

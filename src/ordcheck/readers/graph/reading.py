@@ -1,0 +1,114 @@
+"""From a PyMC model and its posterior to a `Fit`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import pymc as pm
+import xarray as xr
+
+from ordcheck.errors import OrdcheckError, listing
+from ordcheck.fit import INTEGRATED_LEVELS, Draws, Fit
+from ordcheck.formula.form import Form
+from ordcheck.readers import containers, tables
+from ordcheck.readers.assembly import complete
+from ordcheck.readers.graph import guards, record_table
+from ordcheck.readers.graph.groupings import Structure
+from ordcheck.readers.graph.population import NoPopulationError, build_population, subject_effects
+from ordcheck.readers.graph.response import choose_response, read_response
+from ordcheck.readers.graph.subjects import find_subjects
+from ordcheck.readers.graph.trace import SAME_MODEL, aligned, interpreter_at, upstream_variables
+from ordcheck.readers.new_records import with_new_records
+
+
+@contextmanager
+def _deep_recursion() -> Iterator[None]:
+    """Make room for an unrolled scan, which is as deep as it has steps."""
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(limit, 10**6))
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
+
+
+@_deep_recursion()
+def read_model(
+    idata: Any,
+    posterior: xr.Dataset,
+    model: Any,
+    *,
+    response: str | None = None,
+    subject: str | None = None,
+    random_effects: Sequence[str] | None = None,
+    data: Any = None,
+    time: str | None = None,
+    categories: Sequence[Any] | None = None,
+) -> Fit:
+    """Read a model at the draws in `posterior`; see `from_pymc`."""
+    model = _the_model(model)
+    rv = choose_response(model, response)
+    guards.require_same_data(idata, model, rv)
+    read = interpreter_at(model, posterior, rv)
+    try:
+        found = read_response(model, rv, read)
+    except (IndexError, AssertionError) as error:
+        raise OrdcheckError(f"The posterior does not fit the model ({error}). {SAME_MODEL}") from error
+    names = upstream_variables(model, rv)
+    variables = {name: containers.flat_draws(aligned(model, posterior, name)) for name in names}
+    draws = Draws(variables, posterior)
+    guards.require_right_reading(found, draws)
+    guards.require_same_model(idata, model, posterior, read, found, draws)
+
+    form = Form.from_probabilities(found.probabilities)
+    structure = Structure(model, read, form.terms, len(found.y))
+    listed = _listed(random_effects, names)
+    table = record_table.record_table(model, found, data)
+    table = record_table.with_looked_up_data(table, structure.roots)
+    codes, subjects = find_subjects(structure, table, subject, listed, time)
+    if subjects.name:
+        record_table.require_same_subjects(table, codes, subjects)
+        if subjects.name not in table:
+            table[subjects.name] = subjects[codes]
+    if categories is None:
+        categories = record_table.own_categories(table, found)
+    labels = tables.category_labels(categories, len(found.probabilities))
+    records = tables.make_records(
+        found.name, labels, found.y, codes, subjects, table, time, found.n_rows
+    )
+
+    fit = Fit(records, draws, form, None, containers.packer(idata), with_new_records, held=tuple(names))
+    try:
+        integrated = subject_effects(structure, records, listed)
+        population, effects = build_population(structure, records, form, integrated)
+    except NoPopulationError as cause:
+        return complete(replace(fit, refusals=dict.fromkeys(INTEGRATED_LEVELS, str(cause))))
+    held = tuple(name for name in names if name not in integrated)
+    found_effects = {"effects": tuple(effects), "integrated": tuple(integrated), "held": held}
+    return complete(replace(fit, population=population, **found_effects))  # type: ignore[arg-type]
+
+
+def _the_model(model: Any) -> Any:
+    model = pm.Model.get_context(error_if_none=False) if model is None else model
+    if not isinstance(model, pm.Model):
+        raise OrdcheckError(
+            "The PyMC model is needed too: pass it as model=, or call this inside `with model:`. "
+            "For a Bambi model use from_bambi, and without a model from_arviz."
+        )
+    return model
+
+
+def _listed(random_effects: Sequence[str] | None, free: Sequence[str]) -> list[str] | None:
+    if random_effects is None:
+        return None
+    names = [random_effects] if isinstance(random_effects, str) else list(random_effects)
+    if unknown := [name for name in names if name not in free]:
+        raise OrdcheckError(
+            f"random_effects names {listing(unknown)}, but the free variables behind the response "
+            f"are {listing(free, 20)}. For a Deterministic, list the variable that it is made from."
+        )
+    return names

@@ -1,0 +1,141 @@
+"""The table of record-level variables: the user's, checked against the model, and the model's."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_numeric_dtype
+
+from ordcheck.errors import OrdcheckError
+from ordcheck.formula.expr import Array, Data, Expr, record_inputs
+from ordcheck.partitions import count, determines, equivalent
+from ordcheck.readers.graph.names import names_subjects
+from ordcheck.readers.graph.response import Response
+from ordcheck.readers.tables import as_table, ordered_levels
+
+_SAME_ROWS = "data= must have the rows that were fitted, in the model's order."
+
+
+def record_table(model: Any, response: Response, data: Any) -> pd.DataFrame:
+    """Return a row for each observed record, indexed by its position among all rows."""
+    size = response.n_rows
+    table = pd.DataFrame(index=response.rows) if data is None else as_table(data)
+    if len(table) == size:
+        table = table.iloc[response.rows]
+    elif len(table) != len(response.rows):
+        raise OrdcheckError(
+            f"The table has {len(table)} rows, but {response.name!r} has {size}. {_SAME_ROWS}"
+        )
+    table = table.set_axis(response.rows)
+    _require_same_responses(table, response)
+    for name, values in _model_columns(model, response).items():
+        column = values[response.rows]
+        if name not in table:
+            table[name] = column
+        elif name in model.named_vars and not _agree(table[name], np.asarray(column)):
+            raise OrdcheckError(f"The column {name!r} disagrees with the model's data. {_SAME_ROWS}")
+    return table
+
+
+def _agree(column: pd.Series, values: Array) -> bool:
+    """Allow the model's data to be a recoding of the column: its levels, or in its order."""
+    known = column.notna().to_numpy() & pd.notna(values)
+    column, values = column[known], values[known]
+    if not is_numeric_dtype(column) or count(column) <= len(column) / 2:
+        return determines(column, values)
+    steps = np.diff(values[np.argsort(column.to_numpy(float))].astype(float))
+    return bool((steps >= -1e-6).all() or (steps <= 1e-6).all())
+
+
+def _model_columns(model: Any, response: Response) -> dict[str, Any]:
+    """Return the model's data and coordinates that broadcast to the response, flattened."""
+    shape = response.shape
+    dims = list(model.named_vars_to_dims.get(response.name) or [None] * len(shape))
+    columns: dict[str, Any] = {}
+    for variable in model.data_vars:
+        values = variable.get_value() if hasattr(variable, "get_value") else variable.data
+        own = list(model.named_vars_to_dims.get(variable.name) or ())
+        if own and None not in own and set(own) <= set(dims):
+            values = values.transpose(np.argsort([dims.index(dim) for dim in own]))
+            values = values.reshape([n if dim in own else 1 for dim, n in zip(dims, shape, strict=True)])
+        elif np.shape(values) != shape and (own or len(shape) < 2 or np.shape(values) != shape[-1:]):
+            continue
+        columns[variable.name] = np.broadcast_to(values, shape).ravel()
+    if len(shape) > 1:
+        for dim, place in zip(dims, np.indices(shape).reshape(len(shape), -1), strict=True):
+            if dim is not None:
+                columns.setdefault(dim, _coordinate(model.coords.get(dim), place))
+    return columns
+
+
+def _coordinate(labels: Sequence[Any] | None, place: Array) -> Any:
+    index = pd.Index(range(place.max() + 1) if labels is None else labels)
+    if index.dtype.kind in "iufmM" or not index.is_unique:
+        return index.to_numpy()[place]
+    return pd.Categorical.from_codes(place, index, ordered=True)
+
+
+def with_looked_up_data(table: pd.DataFrame, roots: Sequence[Expr]) -> pd.DataFrame:
+    """Add the model's other named data, such as a subject's age, as the records read them."""
+    named = [leaf for leaf in record_inputs(roots) if isinstance(leaf, Data) and leaf.name]
+    uses = Counter(leaf.name for leaf in named)
+    once = {leaf.name: leaf.values for leaf in named if uses[leaf.name] == 1}
+    return table.assign(**{name: x for name, x in once.items() if name and name not in table})
+
+
+def _require_same_responses(table: pd.DataFrame, response: Response) -> None:
+    y = response.y
+    if response.name in table:
+        column = table[response.name]
+        numeric = is_numeric_dtype(column) and column.dtype != bool
+        wrong = column.isna().any() or not determines(column, y) or (numeric and not _monotone(column, y))
+        suspect = response.name if wrong else None
+    else:  # a column with the responses' uneven counts, but in other rows, gives a shuffle away
+        counts = np.sort(np.unique(y, return_counts=True)[1])
+        alike = [c for c in table if np.array_equal(np.sort(table[c].value_counts()), counts)]
+        telling = len(counts) > 2 and counts[0] < counts[-1] - 1
+        aligned = any(equivalent(table[c], y) for c in alike)
+        suspect = alike[0] if alike and telling and not aligned else None
+    if suspect:
+        raise OrdcheckError(
+            f"The responses in the column {suspect!r} are not those of the model's "
+            f"{response.name!r}. {_SAME_ROWS}"
+        )
+
+
+def _monotone(column: pd.Series, y: Array) -> bool:
+    steps = np.diff(y[np.argsort(column.to_numpy(float))])
+    return bool((steps >= 0).all() or (steps <= 0).all())
+
+
+def require_same_subjects(table: pd.DataFrame, subject: Array, subjects: pd.Index) -> None:
+    """Refuse a table whose column of subjects, under whatever name, is in another order."""
+    labels = set(subjects.astype(str))
+    textual = not is_numeric_dtype(subjects)
+    alike = [
+        name
+        for name in table
+        if count(table[name]) == len(subjects) < len(table)
+        and (names_subjects(name) or (textual and set(table[name].astype(str)) == labels))
+    ]
+    for name in alike:
+        relabelled = textual and set(table[name].astype(str)) == labels
+        renamed = relabelled and (table[name].astype(str) != subjects.astype(str)[subject]).any()
+        if renamed or not equivalent(table[name], subject):
+            raise OrdcheckError(
+                f"The subjects in the column {name!r} are not those of the model. {_SAME_ROWS}"
+            )
+
+
+def own_categories(table: pd.DataFrame, response: Response) -> Sequence[Any]:
+    """Return the labels of an ordered Categorical that holds the responses, else the codes."""
+    size = len(response.probabilities)
+    for name in table:
+        levels = ordered_levels(table[name])
+        if levels is not None and len(levels) == size and (table[name].cat.codes == response.y).all():
+            return list(levels)
+    return range(size)

@@ -1,0 +1,208 @@
+"""Deciding who the subjects are, or asking."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from ordcheck.errors import OrdcheckError, listing
+from ordcheck.formula.expr import Array
+from ordcheck.partitions import count, determines, equivalent, joint_codes
+from ordcheck.readers.graph.groupings import MANY_GROUPS, Grouping, Structure
+from ordcheck.readers.graph.names import names_others, names_subjects
+from ordcheck.readers.graph.usage import components
+from ordcheck.readers.tables import read_subjects
+
+_WAYS_OUT = (
+    "Name the subject's dim or column with subject=, or list the subject's effects with "
+    "random_effects= (an empty list if there are none)."
+)
+
+
+def find_subjects(
+    structure: Structure,
+    table: pd.DataFrame,
+    subject: str | None,
+    random_effects: Sequence[str] | None,
+    time: str | None,
+) -> tuple[Array, pd.Index]:
+    """Return each record's subject and the subjects' labels; without subjects, one per record."""
+    names = structure.vectors if random_effects is None else random_effects
+    groupings = list(filter(None, map(structure.grouping, names)))
+    if subject is not None:
+        return _named(structure, table, subject, groupings)
+    if random_effects is not None:
+        chosen = _outermost(groupings, random_effects)
+    else:
+        chosen = _inferred(structure, groupings, table.get(time))
+    if chosen is None:
+        return np.arange(len(table)), pd.RangeIndex(len(table))
+    return _numbered(chosen, table)
+
+
+def _named(
+    structure: Structure, table: pd.DataFrame, subject: str, groupings: list[Grouping]
+) -> tuple[Array, pd.Index]:
+    by_dim = [
+        grouping
+        for name in structure.vectors
+        for axis, dim in enumerate(structure.dims(name))
+        if dim == subject and (grouping := structure.along(name, axis))
+    ]
+    if by_dim:
+        codes = np.max([grouping.codes for grouping in by_dim], axis=0)
+        return _numbered(replace(by_dim[0], codes=codes), table)
+    if subject not in table:
+        dims = dict.fromkeys(g.dim for g in groupings if g.dim)
+        raise OrdcheckError(
+            f"subject={subject!r} is neither a dim that groups the records ({listing(dims)}) nor a "
+            f"column ({listing(table, 20)}). Pass a table that holds it as data=."
+        )
+    codes, labels = read_subjects(table[subject])
+    if not any(_within(g.active, codes) for g in groupings):
+        for g in groupings:
+            if names_subjects(g.dim) or (g.size == len(labels) and structure.is_hierarchical(g)):
+                raise _disagreement(subject, g)
+    return codes, labels
+
+
+def _disagreement(column: str, grouping: Grouping) -> OrdcheckError:
+    return OrdcheckError(
+        f"The subjects in the column {column!r} are not those of the model's {grouping}. data= "
+        "must have the rows that were fitted, in the model's order."
+    )
+
+
+def _within(inner: Array, outer: Array) -> bool:
+    both = (inner >= 0) & (outer >= 0)
+    return determines(inner[both], outer[both])
+
+
+def _numbered(grouping: Grouping, table: pd.DataFrame) -> tuple[Array, pd.Index]:
+    """Label the groups; a column of the dim's name has the last word on records in no group."""
+    name, codes, known = grouping.dim or "subject", grouping.codes, grouping.codes >= 0
+    if grouping.dim in table:
+        moved = grouping.active >= 0
+        if not equivalent(grouping.active[moved], table[name][moved]):
+            raise _disagreement(name, grouping)
+    if name in table and equivalent(codes[known], table[name][known]):
+        if grouping.labels is None or not known.all():
+            return read_subjects(table[name])
+    elif not grouping.dim:
+        for column in filter(names_subjects, table):
+            if equivalent(codes[known], table[column][known]):
+                return read_subjects(table[column])
+    if not known.all():
+        codes = np.where(known, codes, codes.max() + 1 + np.arange(len(codes)))
+    present, subject = np.unique(codes, return_inverse=True)
+    labelled = grouping.labels is not None and known.all() and grouping.labels.is_unique
+    labels = grouping.labels[present] if labelled else pd.Index(present)  # type: ignore[index]
+    return subject, pd.Index(list(labels), name=name, tupleize_cols=False)
+
+
+def _merge(groupings: Sequence[Grouping]) -> Grouping | None:
+    """Return the one grouping that several variables share or complete, if there is one."""
+    first = max(groupings, key=lambda g: (g.labels is not None, (g.codes >= 0).sum()))
+    if (first.codes >= 0).all() and all(_same(first.codes, g.codes) for g in groupings):
+        return first
+    size = len(first.codes)
+    width = max(g.active.max() for g in groupings) + 1
+    dims = [g.dim or g.variable for g in groupings]
+    rows = [np.flatnonzero(g.active >= 0) for g in groupings]
+    parts = zip(groupings, rows, dims, strict=True)
+    elements = [g.active[r] + width * dims.index(dim) for g, r, dim in parts]
+    joint = components(np.concatenate(rows), np.concatenate(elements), size)
+    if not all(_same(joint, g.active) for g in groupings):
+        return None
+    if len(set(dims)) == 1:
+        return replace(first, codes=np.max([g.codes for g in groupings], axis=0))
+    return Grouping(first.variable, joint, joint)
+
+
+def _same(first: Array, second: Array) -> bool:
+    return _within(first, second) and _within(second, first)
+
+
+def _outermost(groupings: list[Grouping], listed: Sequence[str]) -> Grouping | None:
+    if not listed:
+        return None
+    if groupings and (merged := _merge(groupings)):
+        return merged
+    for outer in groupings:
+        if all(_within(g.active, outer.codes) for g in groupings):
+            return outer
+    raise OrdcheckError(
+        f"The random_effects {listing(listed)} do not belong to one grouping of the records. List "
+        "only the subject's effects, and name the subject with subject=."
+    )
+
+
+def _inferred(
+    structure: Structure, groupings: list[Grouping], times: pd.Series | None
+) -> Grouping | None:
+    random = [g for g in groupings if names_subjects(g.dim) or structure.is_hierarchical(g)]
+    largest = max((g.size for g in random), default=0)
+    doubtful = [
+        g
+        for g in groupings
+        if all(g is not other for other in random)
+        and not names_others(g.dim)
+        and g.size >= largest
+        and (g.size**2 >= structure.size or (g.size >= MANY_GROUPS and not g.dim))
+    ]
+    if not random:
+        _require_no_doubt(structure, doubtful)
+        return None
+    if (merged := _merge(random + doubtful)) is None:
+        choices = "; ".join(map(str, random + doubtful))
+        raise OrdcheckError(f"The model has several groupings: {choices}. {_WAYS_OUT}")
+    if not _looks_like_subjects(merged, times):
+        raise OrdcheckError(
+            f"The only grouping is {merged}, which may be visits, items or sites and not subjects. "
+            + _WAYS_OUT
+        )
+    return merged
+
+
+def _require_no_doubt(structure: Structure, doubtful: list[Grouping]) -> None:
+    """Refuse to call a model free of effects while something in it may be one."""
+    if doubtful:
+        raise OrdcheckError(
+            f"{doubtful[0]} groups the records but has a fixed distribution, so it may be a random "
+            f"or a fixed effect. {_WAYS_OUT}"
+        )
+    for name, operation in structure.hidden:
+        if name in structure.vectors and (
+            max(structure.shapes[name]) >= 2 * MANY_GROUPS
+            or any(map(names_subjects, structure.dims(name)))
+        ):
+            raise OrdcheckError(
+                f"{name!r} may be a random effect, but it enters through {operation}, which cannot "
+                f"be followed to the records. {_WAYS_OUT}"
+            )
+    scalars = [
+        name
+        for name, shape in structure.shapes.items()
+        if not shape and name in structure.uses
+        and not np.any([use.active for use in structure.uses[name]], axis=0).mean() > 0.25
+    ]
+    if len(scalars) >= MANY_GROUPS:
+        raise OrdcheckError(
+            f"The scalars {listing(scalars)} each serve a few records, as effects written one "
+            "subject at a time do. Write such effects as one vector, or pass random_effects=[]."
+        )
+
+
+def _looks_like_subjects(grouping: Grouping, times: pd.Series | None) -> bool:
+    if names_subjects(grouping.dim) or names_others(grouping.dim):
+        return names_subjects(grouping.dim)
+    size = len(grouping.codes)
+    if times is not None:
+        if determines(grouping.codes, times) and grouping.size < size:
+            return False
+        if count(joint_codes([grouping.codes, times], size)) == size and count(times) < size:
+            return True
+    return grouping.size**2 >= size or grouping.size >= 3 * MANY_GROUPS

@@ -1,0 +1,114 @@
+"""Detecting a predictor that is made from the subject's own earlier responses.
+
+Such a predictor arrives as plain numbers, so it is recognised by what it does: it is decided by
+the earlier responses far more closely than by the visit or by the current response.
+"""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from ordcheck.fit import Records
+from ordcheck.formula.expr import Array
+from ordcheck.partitions import codes, count, determines, joint_codes
+
+_ENOUGH_RECORDS, _MAX_ORDERS = 3000, 6
+
+
+def find_lagged_input(records: Records, inputs: Mapping[str, Array]) -> str | None:
+    """Return the name of an input that is a function of the subject's earlier responses."""
+    sizes = np.bincount(records.subject)
+    sample = np.flatnonzero((sizes.cumsum() - sizes < _ENOUGH_RECORDS)[records.subject])
+    subject, y = records.subject[sample], records.y[sample]
+    if count(subject) == len(subject):
+        return None
+    inputs = {name: values[sample] for name, values in inputs.items()}
+    changing = {name: x for name, x in inputs.items() if not determines(subject, x)}
+    for order in _orders(records, sample, changing):
+        history = _History(subject[order], y[order])
+        for name, values in inputs.items():
+            if history.decides(values[order]) if name in changing else history.starts(values[order]):
+                return name
+    if records.times is None:
+        return next((n for n, x in changing.items() if _repeats_responses(subject, y, x)), None)
+    return None
+
+
+def _orders(records: Records, sample: Array, inputs: Mapping[str, Array]) -> Iterator[Array]:
+    """Yield the order in time or, if that is not given, every order that might be."""
+    subject = records.subject[sample]
+    if records.times is not None:
+        yield np.lexsort([records.times[sample], subject])
+        return
+    yield np.argsort(subject, kind="stable")
+    table = records.table.iloc[sample]
+    columns = [*inputs.values(), *(table[name] for name in table)]
+    clocks = [x for x in columns if count(joint_codes([subject, x], len(x))) > 0.9 * len(x)]
+    for clock in clocks[:_MAX_ORDERS]:
+        yield np.lexsort([pd.factorize(clock, sort=True)[0], subject])
+
+
+class _History:
+    """Summaries of each record's earlier responses; records are sorted by subject and time."""
+
+    def __init__(self, subject: Array, y: Array) -> None:
+        responses = pd.Series(y).groupby(subject)
+        rank = responses.cumcount().to_numpy()
+        previous = responses.shift(1)
+        running = previous.groupby(subject)
+        summaries = [previous, responses.shift(2), running.cummax(), running.cumsum()]
+        summaries.append(previous * (y.max() + 1) + responses.shift(2).fillna(0))
+        # Shuffled, so that neighbours within a group are seldom one subject's records.
+        self._later = np.random.default_rng(0).permutation(np.flatnonzero(rank > 0))
+        self._first, self._first_y = rank == 0, y[rank == 0]
+        visit = rank[self._later]
+        plain = [codes(summary.to_numpy()[self._later]) for summary in summaries]
+        self._keys = plain + [joint_codes([key, visit], len(visit)) for key in plain]
+        self._innocent = [visit, y[self._later], joint_codes([visit, y[self._later]], len(visit))]
+
+    def decides(self, values: Array) -> bool:
+        """Tell whether the history decides the values, or which of them are zero."""
+        for x in values[self._later], values[self._later] == 0:
+            counts = [_disagreements(key, x) for key in self._innocent]
+            usual = min(misses / max(pairs, 1) for misses, pairs in counts[: 2 + (counts[2][1] > 30)])
+            if any(_beyond_chance(*_disagreements(key, x), usual) for key in self._keys):
+                return True
+        return False
+
+    def starts(self, values: Array) -> bool:
+        """Tell whether a value that is constant in each subject is its first record's response."""
+        x = values[self._first]
+        misses, pairs = _disagreements(self._first_y, x)
+        usual = 1 - ((np.bincount(codes(x)) / len(x)) ** 2).sum()
+        return not misses and (1 - usual) ** pairs < 1e-6
+
+
+def _disagreements(key: Array, values: Array) -> tuple[int, int]:
+    """Count the neighbours with equal keys whose values differ, and all with equal keys."""
+    order = np.argsort(key, kind="stable")
+    same = key[order][1:] == key[order][:-1]
+    return int((same & (values[order][1:] != values[order][:-1])).sum()), int(same.sum())
+
+
+def _beyond_chance(misses: int, pairs: int, usual: float) -> bool:
+    """Allow some misses: the previous record may be one that was dropped."""
+    if misses >= 0.4 * usual * pairs:
+        return False
+    return bool(special.bdtr(misses, pairs, usual) < (1e-8 if misses else 1e-4))
+
+
+def _repeats_responses(subject: Array, y: Array, values: Array) -> bool:
+    """Tell, in no order, whether each subject's values are its responses but for one."""
+    if count(values) > count(y) + 1:
+        return False
+
+    def surplus(shift: int) -> Array:
+        ranks = np.searchsorted(np.unique(values), values)
+        tallies = np.zeros((subject.max() + 1, 2, max(y.max(), ranks.max()) + 1))
+        np.add.at(tallies, (subject, 0, ranks), 1)
+        np.add.at(tallies, (subject, 1, y), 1)
+        return (tallies[:, 0] - np.roll(tallies[:, 1], shift, axis=0)).clip(0).sum(axis=1)
+
+    return bool((surplus(0) <= 1).all() and (surplus(1) <= 1).mean() ** count(subject) < 1e-6)

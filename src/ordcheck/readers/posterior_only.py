@@ -1,0 +1,305 @@
+"""Reading a posterior that comes without a model object."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ordcheck.errors import OrdcheckError, listing, require_choice
+from ordcheck.fit import Draws, Effect, Fit, Population, Slot
+from ordcheck.formula import expr
+from ordcheck.formula.algebra import correlate, whiten
+from ordcheck.formula.expr import Array, Expr
+from ordcheck.formula.form import Form
+from ordcheck.formula.links import LINKS
+from ordcheck.partitions import determines
+from ordcheck.readers import containers, tables
+from ordcheck.readers import xarray_formula as xf
+from ordcheck.readers.assembly import UNSEEN_SUBJECTS, complete
+from ordcheck.readers.effect_laws import MvNormal, Normal, Quantity
+
+RandomEffects = Mapping[str | tuple[str, ...], Quantity | Normal | MvNormal]
+
+
+def from_arviz(
+    idata: Any,
+    *,
+    response: str,
+    subject: str,
+    predictor: Callable[[Any], Any],
+    random_effects: RandomEffects,
+    cutpoints: str | Callable[[Any], Any] = "cutpoints",
+    link: str = "logit",
+    data: pd.DataFrame | None = None,
+    time: str | None = None,
+    categories: Sequence[Any] | Mapping[Any, Any] | None = None,
+) -> Fit:
+    """Read a posterior from any sampler, for the model P(Y <= k) = link(cutpoint_k - predictor).
+
+    Parameters
+    ----------
+    idata : InferenceData or DataTree
+        The posterior. It is never changed.
+    response, subject : str
+        Columns. Subjects are matched to the posterior's coordinate by label.
+    predictor : callable
+        ``lambda v: ...``: xarray arithmetic over posterior variables, columns, and effects that
+        are already looked up per record.
+    random_effects : mapping
+        For each effect, the name of its posterior SD, or a `Normal`; for a tuple of effects, or
+        one with a further dim, an `MvNormal`.
+    cutpoints : str or callable
+        A posterior variable or a formula, with one dim for the cutpoints. A variable may have a
+        dim for the records too.
+    link : {"logit", "probit", "cloglog"}
+    data : pandas.DataFrame, optional
+        One row per record. By default, the variables of ``observed_data`` and ``constant_data``.
+    time : str, optional
+        The column that orders a subject's records. The sequential level needs it.
+    categories : sequence or mapping, optional
+        The values of the response in order, or a mapping from them to labels. By default an
+        ordered Categorical's own, else 0..K-1.
+
+    Returns
+    -------
+    Fit
+
+    Examples
+    --------
+    >>> import numpy as np, pandas as pd, xarray as xr, ordcheck as oc
+    >>> posterior = xr.Dataset(
+    ...     {
+    ...         "cutpoints": (("chain", "draw", "cut"), [[[-1.0]]]),
+    ...         "sd": (("chain", "draw"), [[2.0]]),
+    ...         "b": (("chain", "draw", "id"), [[[0.0]]]),
+    ...     },
+    ...     coords={"id": ["A"]},
+    ... )
+    >>> fit = oc.from_arviz(
+    ...     xr.DataTree.from_dict({"posterior": posterior}),
+    ...     data=pd.DataFrame({"id": ["A"], "y": [0]}),
+    ...     response="y",
+    ...     subject="id",
+    ...     predictor=lambda v: v.b,
+    ...     random_effects={"b": "sd"},
+    ... )
+    >>> round(oc.cumulative_probabilities(fit, level="marginal").item(), 4)
+    0.3523
+    """
+    require_choice("link", link, LINKS)
+    laws = {
+        (names,) if isinstance(names, str) else tuple(names): (
+            law if isinstance(law, Normal | MvNormal) else Normal(law)
+        )
+        for names, law in random_effects.items()
+    }
+    model = _Model(response, subject, predictor, laws, cutpoints, link, time, categories)
+    table = _table(idata, response, data)
+    return _read(containers.posterior_of(idata), containers.packer(idata), model, table, False)
+
+
+@dataclass(frozen=True)
+class _Model:
+    response: str
+    subject: str
+    predictor: xf.Formula
+    laws: Mapping[tuple[str, ...], Normal | MvNormal]
+    cutpoints: Quantity
+    link: str
+    time: str | None
+    categories: Sequence[Any] | Mapping[Any, Any] | None
+
+
+def _table(idata: Any, response: str, data: pd.DataFrame | None) -> pd.DataFrame:
+    """Return the user's table, with the container's record-level variables that it lacks."""
+    stored = {}
+    for name in "constant_data", "observed_data":
+        group = containers.group(idata, name)
+        stored |= {str(k): v.to_numpy() for k, v in group.variables.items() if v.ndim == 1}
+    table = pd.DataFrame() if data is None else tables.as_table(data)
+    size = len(stored.get(response, ())) if data is None else len(table)
+    extra = {k: v for k, v in stored.items() if len(v) == size and k not in table}
+    if extra and response in table and len(stored.get(response, ())) == size:
+        both = table[response].notna() & pd.notna(stored[response])
+        if not determines(table[response][both], stored[response][both]):
+            return table  # the rows are in another order than the container's
+    return table.assign(**extra)
+
+
+def _read(
+    posterior: xr.Dataset, container: Any, model: _Model, data: pd.DataFrame, external: bool
+) -> Fit:
+    responses = tables.column_of(data, model.response, "response")
+    table = data[responses.notna()]
+    if table.empty:
+        raise OrdcheckError(f"No record has a value of the response {model.response!r}.")
+    subject, subjects = tables.read_subjects(tables.column_of(table, model.subject, "subject"))
+    names = _Names(posterior, table, model, external)
+    cutpoints = _cutpoints(names.read(model.cutpoints), table, len(data), external)
+    predictor = names.read(model.predictor)
+    if predictor.ndim:
+        raise OrdcheckError(
+            f"The predictor has further dims of shape {predictor.shape}; it must be one number "
+            "per draw and record. Select or sum over them, as in v.beta.sel(coef='dose')."
+        )
+    values, labels = tables.read_categories(responses, model.categories, len(cutpoints) + 1)
+    y = tables.encode_response(table[model.response], values)
+    records = tables.make_records(
+        model.response, labels, y, subject, subjects, table, model.time, len(data)
+    )
+
+    fresh: dict[Expr, Expr] = {}
+    effects = []
+    for members, law in model.laws.items():
+        own = {label: x for name in members for label, x in names.effects[name].items()}
+        mean, factor = law._gaussian(names.read, len(own))
+        _require_subject_level([*mean, *(x for row in factor for x in row)], subject, members)
+        z = [expr.latent(len(fresh) + i) for i in range(len(own))]
+        fresh |= dict(zip(own.values(), correlate(mean, factor, z), strict=True))
+        scores = zip(own, whiten(mean, factor, list(own.values())), strict=True)
+        effects += [Effect(label, score, np.ones(len(y), bool)) for label, score in scores]
+    draws = names.draws()
+    exposed = xf.expose_additive(predictor.item(), list(fresh), draws, len(y))
+    form = Form.from_link(model.link, [cutpoint - exposed for cutpoint in cutpoints])
+    while fresh.keys() & set(expr.walk(fresh.values())):  # one effect in the law of another
+        fresh = dict(zip(fresh, expr.substitute(list(fresh.values()), fresh), strict=True))
+    unseen = bool(fresh) and (external or bool(names.absent))
+    absent = f"the posterior lacks the subjects' effects {listing(names.absent)}."
+    fixed = replace(model, categories=dict(zip(values, labels, strict=True)))
+    return complete(
+        Fit(
+            records,
+            draws,
+            None if unseen else Form(model.link, (*cutpoints, predictor.item())),
+            Population(form.substitute(fresh), (Slot(),) * len(fresh)),
+            container,
+            lambda _, new: _read(posterior, container, fixed, tables.as_table(new), True),
+            effects=() if unseen else tuple(effects),
+            integrated=tuple(names.effects),
+            held=tuple(name for name in draws.variables if name not in names.effects),
+            refusals={"conditional": UNSEEN_SUBJECTS if external else absent} if unseen else {},
+            external=external,
+        )
+    )
+
+
+def _cutpoints(values: Array, table: pd.DataFrame, n_rows: int, external: bool) -> list[Expr]:
+    """Return one expression per cutpoint, looking up a variable that has a dim for the records."""
+    if values.ndim <= 1:
+        return list(values.flat)
+    first = values.flat[0]
+    if values.ndim == 2 and isinstance(first, expr.Parameter) and not external:
+        index = np.arange(values.size).reshape(values.shape)
+        for rows, size in (table.index.to_numpy(), n_rows), (np.arange(len(table)), len(table)):
+            if size in values.shape:
+                by_record = index if values.shape[0] == size else index.T
+                return [expr.parameter(first.source, column) for column in by_record[rows].T]
+    raise OrdcheckError(
+        f"The cutpoints have shape {values.shape}, which is not one per cutpoint, nor per record "
+        "of this table. Give a formula, as in cutpoints=lambda v: v.cuts.sel(arm=v.arm)."
+    )
+
+
+def _require_subject_level(roots: list[Expr], subject: Array, names: Sequence[str]) -> None:
+    for leaf, values in expr.record_inputs(roots).items():
+        if not determines(subject, values):
+            raise OrdcheckError(
+                f"The distribution of {listing(names)} depends on {getattr(leaf, 'name', '')!r}, "
+                "which changes within a subject. Move that term into the predictor."
+            )
+
+
+class _Names:
+    """What the names in the user's formulas stand for."""
+
+    def __init__(
+        self, posterior: xr.Dataset, table: pd.DataFrame, model: _Model, external: bool
+    ) -> None:
+        self._posterior, self._table = posterior, table
+        self._variables: dict[str, Any] = {}
+        self._symbols: dict[str, xf.Symbol] = {}
+        self._subject_dims: set[Any] = {model.subject}
+        self.effects: dict[str, dict[str, Expr]] = {}
+        self.absent: list[str] = []
+        for name in (name for members in model.laws for name in members):
+            self._add_effect(name, table[model.subject], external)
+
+    def draws(self) -> Draws:
+        return Draws(self._variables, self._posterior)
+
+    def read(self, quantity: Quantity) -> Array:
+        """Return a name, number or formula as an array of expressions."""
+        if callable(quantity):
+            return xf.translate(quantity, self._symbol, self.draws, len(self._table))
+        if not isinstance(quantity, str):
+            return np.vectorize(expr.data, otypes=[object])(quantity)
+        shape = self._variable(quantity).shape[2:]
+        index = np.arange(np.prod(shape, dtype=int)).reshape(shape)
+        return np.vectorize(lambda i: expr.parameter(quantity, i), otypes=[object])(index)
+
+    def _variable(self, name: str) -> xr.DataArray:
+        if name not in self._posterior:
+            raise OrdcheckError(
+                f"{name!r} is not a posterior variable ({listing(self._posterior, 20)}) or, in a "
+                f"formula, a column ({listing(self._table, 20)})."
+            )
+        variable = self._posterior[name].transpose("chain", "draw", ...)
+        if self._subject_dims.intersection(variable.dims):
+            raise OrdcheckError(
+                f"{name!r} has one value per subject. List it in random_effects, with its "
+                "distribution, so that it can be integrated."
+            )
+        self._variables[name] = containers.flat_draws(variable)
+        return variable
+
+    def _symbol(self, name: str) -> xf.Symbol:
+        if name in self._symbols:
+            return self._symbols[name]
+        if name not in self._table:
+            return xf.variable_symbol(self._variable(name))
+        if name in self._posterior.data_vars:
+            raise OrdcheckError(f"{name!r} is both a column and a posterior variable: rename one.")
+        return xf.column_symbol(self._table[name])
+
+    def _add_effect(self, name: str, subjects: pd.Series, external: bool) -> None:
+        index, labels = np.zeros((len(subjects), 1), int), None
+        if name in self._posterior:
+            variable = self._posterior[name]
+            dims = [dim for dim in variable.dims if dim not in ("chain", "draw")]
+            dims.sort(key=lambda dim: (dim != subjects.name, -variable.sizes[dim]))
+            if len(dims) not in (1, 2):
+                raise OrdcheckError(
+                    f"The effect {name!r} has dims {listing(dims)}; it needs one for the subjects, "
+                    "and at most one more."
+                )
+            self._subject_dims.add(dims[0])
+            self._variables[name] = containers.flat_draws(variable, dims)
+            labels = variable.get_index(dims[1]).rename(dims[1]) if dims[1:] else None
+            width = 1 if labels is None else len(labels)
+            rows = index[:, 0] if external else _match(subjects, variable.get_index(dims[0]), name)
+            index = rows[:, None] * width + np.arange(width)
+        else:
+            self.absent.append(name)
+            self._variables[name] = np.zeros((np.prod(self.draws().shape), 1))
+        components = [expr.parameter(name, column) for column in index.T]
+        names = [name] if labels is None else [f"{name}[{label}]" for label in labels]
+        self.effects[name] = dict(zip(names, components, strict=True))
+        self._symbols[name] = xf.effect_symbol(components, labels)
+
+
+def _match(subjects: pd.Series, coordinate: pd.Index, effect: str) -> Array:
+    if not coordinate.is_unique:
+        raise OrdcheckError(f"The subject coordinate of {effect!r} repeats a label.")
+    rows = tables.positions(subjects, coordinate)
+    if (rows < 0).any():
+        raise OrdcheckError(
+            f"Subjects {listing(subjects[rows < 0].unique())} are not in the posterior's coordinate "
+            f"for {effect!r} ({listing(coordinate, 4)}). Label that dim as the table does; for new "
+            "subjects use fit.with_data(table)."
+        )
+    return rows

@@ -1,0 +1,148 @@
+"""Columns as users hold them, turned into records."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from ordcheck.errors import OrdcheckError, listing
+from ordcheck.fit import Records
+from ordcheck.formula.expr import Array
+
+
+def as_table(data: Any) -> pd.DataFrame:
+    """Return a copy of the user's table, with plain row numbers and text for column names."""
+    table = pd.DataFrame(data).rename(columns=str)
+    if table.columns.has_duplicates:
+        repeated = table.columns[table.columns.duplicated()]
+        raise OrdcheckError(f"The table has several columns named {listing(repeated)}.")
+    named = [n for n in table.index.names if n is not None and n not in table]
+    return (table.reset_index(named) if named else table).reset_index(drop=True).copy()
+
+
+def column_of(table: pd.DataFrame, name: str, role: str) -> pd.Series:
+    """Return the column that an argument names."""
+    if name not in table:
+        raise OrdcheckError(
+            f"The {role} {name!r} is not a record-level variable; there are: "
+            f"{listing(table, 20)}. Pass a table that holds it as data=."
+        )
+    return table[name]
+
+
+def require_complete(column: pd.Series, role: str) -> None:
+    """Refuse a column with missing values."""
+    if column.isna().any():
+        raise OrdcheckError(
+            f"The {role} {column.name!r} is missing in rows {listing(column.index[column.isna()])}"
+            ", which have a response. Fill it in, or leave those records out of the fit."
+        )
+
+
+def positions(values: pd.Series, among: pd.Index) -> Array:
+    """Return where each value is among labels, or -1; 2, 2.0 and "2" are the same label."""
+    found = among.get_indexer(values.astype(object))
+    if (found[values.notna()] < 0).any():
+        spelled = pd.Index(_spelling(among.to_series()))
+        if spelled.is_unique:
+            return np.where(found < 0, spelled.get_indexer(_spelling(values)), found)
+    return found
+
+
+def _spelling(values: pd.Series) -> pd.Series:
+    return values.astype(str).str.strip().str.replace(r"^(-?\d+)\.0*$", r"\1", regex=True)
+
+
+def category_labels(labels: Sequence[Any] | pd.Index, size: int) -> pd.Index:
+    """Check that there is one distinct label for each of the model's categories."""
+    index = pd.Index(list(labels))
+    if len(index) != size or not index.is_unique:
+        raise OrdcheckError(
+            f"The model has {size} categories, but they are given as {listing(index, 12)}. "
+            f"Pass categories= with {size} distinct labels, in order."
+        )
+    return index.astype(str) if index.dtype in (object, bool) else index
+
+
+def ordered_levels(column: pd.Series) -> pd.Index | None:
+    """Return the levels of an ordered Categorical."""
+    ordered = isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered
+    return column.cat.categories if ordered else None
+
+
+def encode_response(column: pd.Series, values: pd.Index) -> Array:
+    """Return the categories' codes, -1 where the response is missing."""
+    y = positions(column, values)
+    if (unknown := column[(y < 0) & column.notna()]).size:
+        raise OrdcheckError(
+            f"The response {column.name!r} holds {listing(unknown.unique())}, but the valid codes "
+            f"are {listing(values, 12)}. Say which values it takes, in order, with categories=."
+        )
+    return y
+
+
+def read_categories(
+    column: pd.Series, categories: Sequence[Any] | Mapping[Any, Any] | None, size: int
+) -> tuple[pd.Index, pd.Index]:
+    """Return the values that a response column holds, and their labels."""
+    if categories is None:
+        levels = ordered_levels(column)
+        categories = list(range(size) if levels is None else levels)
+    labels = list(categories.values() if isinstance(categories, Mapping) else categories)
+    return pd.Index(list(categories)), category_labels(labels, size)
+
+
+def read_subjects(column: pd.Series) -> tuple[Array, pd.Index]:
+    """Return each record's subject, and the subjects' labels."""
+    require_complete(column, "subject")
+    subject, labels = pd.factorize(column, sort=True)
+    return subject, pd.Index(list(labels), name=column.name)
+
+
+def make_records(
+    response: str,
+    categories: pd.Index,
+    y: Array,
+    subject: Array,
+    subjects: pd.Index,
+    table: pd.DataFrame,
+    time: str | None,
+    n_rows: int,
+) -> Records:
+    """Return the records; the table's index gives their positions among all `n_rows` rows."""
+    if not len(y):
+        raise OrdcheckError(f"No record has a value of the response {response!r}.")
+    times = None
+    if time is not None:
+        column, times = _read_time(column_of(table, time, "time"))
+        table = table.assign(**{time: column})
+    obs, dropped = table.index.to_numpy(), n_rows - len(y)
+    return Records(response, categories, y, obs, subject, subjects, table, time, times, dropped)
+
+
+def _read_time(column: pd.Series) -> tuple[pd.Series, Array]:
+    """Return the column in a type that sorts by time, and as numbers (days, for dates)."""
+    require_complete(column, "time")
+    if ordered_levels(column) is not None:
+        return column, column.cat.codes.to_numpy(float)
+    if column.dtype.kind not in "biufmM":
+        column = _parse_time(column)
+    if types.is_numeric_dtype(column):
+        return column, column.to_numpy(float)
+    return column, ((column - column.min()) / pd.Timedelta(days=1)).to_numpy(float)
+
+
+def _parse_time(column: pd.Series) -> pd.Series:
+    text = column.astype(str)
+    numbers = pd.to_numeric(text, errors="coerce")
+    dates = pd.to_datetime(text, format="ISO8601", errors="coerce")
+    for parsed in numbers, dates:
+        if parsed.notna().all():
+            return parsed
+    raise OrdcheckError(
+        f"The order of the time {column.name!r} is unclear from values such as "
+        f"{listing(text[numbers.isna()].unique(), 3)}. Convert it to numbers, to dates, or to an "
+        "ordered pandas Categorical."
+    )

@@ -1,0 +1,167 @@
+"""The user's xarray arithmetic as a node of an expression."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ordcheck.errors import OrdcheckError, listing
+from ordcheck.fit import Draws
+from ordcheck.formula import expr
+from ordcheck.formula.expr import Array, Expr
+from ordcheck.formula.program import Program
+from ordcheck.readers.tables import require_complete
+
+_AXES = ("_draw", "_subject", "_visit", "_node")
+Formula = Callable[[Any], Any]
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """A name that a formula can use: its expressions, and how their values become a DataArray."""
+
+    args: tuple[Expr, ...]
+    build: Callable[..., xr.DataArray]
+
+
+def _labelled(values: Array) -> xr.DataArray:
+    kept = [axis for axis, size in zip(_AXES, values.shape, strict=True) if size != 1]
+    return xr.DataArray(values.squeeze(), dims=kept)
+
+
+def column_symbol(column: pd.Series) -> Symbol:
+    """Return a column, in its own dtype."""
+    require_complete(column, "column")
+    if column.dtype.kind == "f":
+        return Symbol((expr.data(column, column.name),), _labelled)
+    codes, levels = pd.factorize(column, sort=True)
+    values = np.asarray(levels)
+    return Symbol((expr.data(codes, column.name),), lambda x: _labelled(values[x.astype(int)]))
+
+
+def variable_symbol(variable: xr.DataArray) -> Symbol:
+    """Return a posterior variable, with its own dims and coordinates."""
+    own = variable.isel(chain=0, draw=0, drop=True)
+    dims, shape, coords = own.dims, own.shape, {d: own[d].to_numpy() for d in own.indexes}
+
+    def build(values: Array) -> xr.DataArray:
+        lead = values.shape[:1] if len(values) > 1 else ()
+        return xr.DataArray(values.reshape(lead + shape), coords, _AXES[: len(lead)] + dims)
+
+    return Symbol((expr.parameter(variable.name, None),), build)
+
+
+def effect_symbol(components: Sequence[Expr], labels: pd.Index | None) -> Symbol:
+    """Return an effect per record; one with several components has `labels` as a further dim."""
+    if labels is None:
+        return Symbol(tuple(components), _labelled)
+    return Symbol(tuple(components), lambda *x: xr.concat(map(_labelled, x), labels, coords="minimal"))
+
+
+class _Namespace:
+    """The `v` of a formula."""
+
+    def __init__(self, lookup: Callable[[str], xr.DataArray]) -> None:
+        self.__lookup = lookup
+
+    def __getitem__(self, name: str) -> xr.DataArray:
+        return self.__lookup(name)
+
+    __getattr__ = __getitem__
+
+
+@dataclass(frozen=True, eq=False)
+class _Function:
+    """One component of a formula's result, as a function of plain arrays."""
+
+    formula: Formula
+    builders: Mapping[str, tuple[Callable[..., xr.DataArray], slice]]
+    component: tuple[int, ...]
+
+    def __call__(self, *arrays: Array) -> Array:
+        values = {name: build(*arrays[part]) for name, (build, part) in self.builders.items()}
+        result = _as_data_array(self.formula(_Namespace(values.__getitem__)))
+        axes = [axis for axis in _AXES if axis in result.dims]
+        shape = [result.sizes.get(axis, 1) for axis in _AXES]
+        chosen = result.variable.transpose(*axes, ...).data[(..., *self.component)]
+        return np.asarray(chosen, dtype=float).reshape(shape)
+
+
+def _as_data_array(result: Any) -> xr.DataArray:
+    if isinstance(result, xr.DataArray):
+        return result
+    if np.ndim(result):
+        raise OrdcheckError(
+            "A formula returned a plain array, whose axes have no names. Keep to xarray "
+            "arithmetic: use xr.where, for instance, in place of np.where."
+        )
+    return xr.DataArray(result)
+
+
+def translate(
+    formula: Formula, symbol: Callable[[str], Symbol], draws: Callable[[], Draws], size: int
+) -> Array:
+    """Return a formula as expressions, in an array with the shape of its further dims."""
+    used: dict[str, Symbol] = {}
+
+    def trial(name: str) -> xr.DataArray:
+        used[name] = symbol(name)
+        program, block = Program(used[name].args), draws().block(draws().spread(2))
+        return used[name].build(*program.at(block, program.bind(np.arange(size)[:, None])))
+
+    with np.errstate(all="ignore"):
+        result = _as_data_array(formula(_Namespace(trial)))
+    shape = tuple(length for dim, length in result.sizes.items() if dim not in _AXES)
+    builders, args = {}, list[Expr]()
+    for name, found in used.items():
+        builders[name] = found.build, slice(len(args), len(args) + len(found.args))
+        args += found.args
+    out = np.empty(shape, dtype=object)
+    for component in np.ndindex(shape):
+        out[component] = expr.apply(_Function(formula, builders, component), *args)
+    _require_elementwise(list(out.flat), draws(), size, list(used))
+    return out
+
+
+def _require_elementwise(outputs: list[Expr], draws: Draws, size: int, names: list[str]) -> None:
+    """Refuse a formula in which a record's value depends on other records or draws."""
+    program, ids = Program(outputs), draws.spread(2)
+    whole = program.table(draws.block(ids), size)
+    for row in {0, size // 2, size - 1}:
+        alone = program.at(draws.block(ids[:1]), program.bind(np.array([[row]])))
+        if not np.allclose(np.ravel(alone), whole[0, row], equal_nan=True):
+            raise OrdcheckError(
+                f"A formula of {listing(names)} combines records or draws, as a mean or a maximum "
+                "does. Compute such a quantity beforehand, as a number or a column."
+            )
+
+
+def expose_additive(root: Expr, effects: Sequence[Expr], draws: Draws, size: int) -> Expr:
+    """Rewrite a formula so that effects that enter it linearly stand outside of it.
+
+    The formula cannot be looked into, so it is probed, at every record and far beyond any
+    plausible effect. Linear effects then need no evaluation of the formula at nodes.
+    """
+    block, rng = draws.block(draws.spread(3)), np.random.default_rng(0)
+
+    def at(values: Mapping[Expr, float]) -> Expr:
+        return expr.substitute([root], {e: expr.data(x) for e, x in values.items()})[0]
+
+    slopes = {}
+    for effect in effects:
+        base = dict.fromkeys(effects, 1.0) | {effect: 0.0}
+        slope = at(base | {effect: 1.0}) - at(base)
+        misses = []
+        for far in -300.0, -7.3, 0.4, 11.9, 300.0:
+            others = dict(zip(effects, rng.uniform(0.1, 3, len(effects)), strict=True))
+            others = others if abs(far) < 100 else {e: x * far / 100 for e, x in others.items()}
+            misses.append(at(others | {effect: far}) - at(others | {effect: 0.0}) - slope * far)
+        if (np.abs(Program(misses).table(block, size)) < 1e-9).all():
+            slopes[effect] = slope
+    rest = at(dict.fromkeys(slopes, 0.0))
+    return rest + expr.total(slope * effect for effect, slope in slopes.items())
