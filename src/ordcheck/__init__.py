@@ -1,5 +1,10 @@
 """Posterior predictive checks for ordinal nonlinear mixed-effects models."""
 
+from ordcheck.diagnostics.dependence import serial_dependence
+from ordcheck.diagnostics.ecdf import quantile_residual_ecdf
+from ordcheck.diagnostics.effects import effect_residuals
+from ordcheck.diagnostics.export import to_arviz
+from ordcheck.diagnostics.metrics import calibration_metrics, compare_levels
 from ordcheck.diagnostics.per_record import (
     category_probabilities,
     category_residuals,
@@ -10,9 +15,42 @@ from ordcheck.diagnostics.per_record import (
 )
 from ordcheck.diagnostics.quantiles import randomized_quantile_residuals
 from ordcheck.diagnostics.run import Options
+from ordcheck.diagnostics.summaries import calibration, residual_summary
+from ordcheck.diagnostics.trajectories import subject_trajectories
 from ordcheck.errors import OrdcheckError
 from ordcheck.fit import Fit
 from ordcheck.readers.bambi_model import from_bambi
 from ordcheck.readers.effect_laws import MvNormal, Normal
 from ordcheck.readers.posterior_only import from_arviz
 from ordcheck.readers.pymc_model import from_pymc
+from ordcheck.report import Report
+from ordcheck.verdict.checking import check
+
+__all__ = [
+    "Fit",
+    "MvNormal",
+    "Normal",
+    "Options",
+    "OrdcheckError",
+    "Report",
+    "calibration",
+    "calibration_metrics",
+    "category_probabilities",
+    "category_residuals",
+    "check",
+    "compare_levels",
+    "cumulative_probabilities",
+    "cumulative_residuals",
+    "effect_residuals",
+    "from_arviz",
+    "from_bambi",
+    "from_pymc",
+    "quantile_residual_ecdf",
+    "quantile_residuals",
+    "randomized_quantile_residuals",
+    "residual_summary",
+    "serial_dependence",
+    "subject_log_likelihood",
+    "subject_trajectories",
+    "to_arviz",
+]

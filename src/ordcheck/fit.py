@@ -144,6 +144,8 @@ class Fit:
     effects: tuple[Effect, ...] = ()
     integrated: tuple[str, ...] = ()
     held: tuple[str, ...] = ()
+    crossed: tuple[str, ...] = ()
+    """Of those held at their draws, the random effects of other groupings."""
     covariates: tuple[str, ...] = ()
     """The columns that the model uses."""
     refusals: Mapping[str, str] = field(default_factory=dict)
@@ -195,11 +197,12 @@ class Fit:
             "draws": f"{chains} chains x {draws}",
             "effects integrated": ", ".join(self.integrated) or "none",
             "held at their draws": ", ".join(self.held) or "none",
+            **({"of them, other effects": ", ".join(self.crossed)} if self.crossed else {}),
             **{f"{level} level": f"refused: {why}" for level, why in self.refusals.items()},
         }
 
     def __repr__(self) -> str:
-        return "\n".join(["ordcheck.Fit", *(f"  {k:<21}{v}" for k, v in self._facts().items())])
+        return "\n".join(["ordcheck.Fit", *(f"  {k:<24}{v}" for k, v in self._facts().items())])
 
     def _repr_html_(self) -> str:
         rows = "".join(

@@ -22,19 +22,21 @@ from ordcheck.integration.randomness import QUANTILES, Randomness, Seed
 Fill = Callable[[Block, Array], Any]
 
 
-def materialise(run: Run, name: str, coords: dict[str, Any], fill: Fill, cost: int) -> xr.DataArray:
+def materialise(
+    run: Run, name: str, coords: dict[str, Any], fill: Fill, cost: int, dtype: type = float
+) -> xr.DataArray:
     """Return an array (chain, draw, ...), each block written by `fill`; lazy if the posterior is."""
     shape, ids = tuple(len(labels) for labels in coords.values()), run.ids
     if run.fit.draws.is_lazy:
 
         def compute(block: Block) -> Array:
-            fill(block, out := np.empty((len(block.ids), *shape)))
+            fill(block, out := np.empty((len(block.ids), *shape), dtype))
             return out
 
-        values = streaming.lazy_array(compute, run.fit.draws, run.blocks(cost), shape)
+        values = streaming.lazy_array(compute, run.fit.draws, run.blocks(cost), shape, dtype)
     else:
         require_memory(name, len(ids) * int(np.prod(shape)))
-        values = np.empty((len(ids), *shape))
+        values = np.empty((len(ids), *shape), dtype)
 
         def write(block: Block) -> None:
             start = np.searchsorted(ids, block.ids[0])
@@ -192,12 +194,16 @@ def subject_log_likelihood(fit: Any, **options: Unpack[Options]) -> xr.DataArray
     run = Run.of(fit, options)
     population, records = run.fit.population, run.fit.records
     if population is None:
-        raise OrdcheckError(f"The subject log-likelihood is refused: {run.fit.refusals['marginal']}")
+        raise OrdcheckError(
+            f"The subject log-likelihood is refused: {run.fit.refusals['marginal']}"
+        )
     integrator = integrator_for(run.fit, "held_out", run.tolerance)
     assert isinstance(integrator, Conditioner)
 
     def fill(block: Block, out: Array) -> None:
         out[:] = integrator.log_likelihood(block)
 
-    result = materialise(run, records.response, {"subject": records.subjects}, fill, integrator.cost)
+    result = materialise(
+        run, records.response, {"subject": records.subjects}, fill, integrator.cost
+    )
     return result.assign_attrs(run.attrs([]), integration_error=integrator.error)

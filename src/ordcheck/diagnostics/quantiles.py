@@ -36,9 +36,9 @@ def expected_normal_score(prediction: Prediction) -> Array:
     lower, upper = prediction.interval
     density = [np.exp(-(special.ndtri(bound) ** 2) / 2) for bound in (lower, upper)]
     score = (density[0] - density[1]) / (np.sqrt(2 * np.pi) * (upper - lower))
-    if (far := ~(upper - lower > 1e-9)).any():
-        masses = [mass[far] for mass in prediction.log_masses()]
-        score[far] = transform(*masses, np.exp(-1.0) + (masses[0] > masses[2]) * (1 - 2 / np.e), "normal")
+    if (far := ~(upper - lower > 1e-9)).any():  # there the interval's middle is as good
+        below, at, above = (mass[far] for mass in prediction.log_masses())
+        score[far] = transform(below, at, above, np.array(0.5), "normal")
     return score
 
 
@@ -83,7 +83,11 @@ def randomized_quantile_residuals(
     require_choice("scale", scale, SCALES)
     values = np.asarray(y, dtype=float)
     with np.errstate(all="ignore"):
-        masses = _from_pair(values, dist) if isinstance(dist, tuple | list) else _from_scipy(values, dist)
+        masses = (
+            _from_pair(values, dist)
+            if isinstance(dist, tuple | list)
+            else _from_scipy(values, dist)
+        )
     below, at, above, values = np.broadcast_arrays(*masses, values)
     warn_of_zeros(int(((at == -np.inf) & (np.minimum(below, above) == -np.inf)).sum()))
     share = np.maximum(np.random.default_rng(random_seed).random(at.shape), 2.0**-54)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, TypedDict, TypeVar
 
 import numpy as np
@@ -89,7 +90,10 @@ class Run:
     def coords(self) -> dict[str, Array]:
         """The coordinates of the kept draws."""
         posterior = self.fit.draws.posterior
-        return {"chain": posterior["chain"].to_numpy(), "draw": posterior["draw"].to_numpy()[self.kept]}
+        return {
+            "chain": posterior["chain"].to_numpy(),
+            "draw": posterior["draw"].to_numpy()[self.kept],
+        }
 
     def predictor(self, level: str) -> Predictor:
         """Return the predictor of a level."""
@@ -103,13 +107,17 @@ class Run:
                 require_choice("level", name, LEVELS)
             return names
         wanted = {"sequential" if self.fit.refusal(name) else name for name in default}
-        return [name for name in LEVELS if name in wanted and not self.fit.refusal(name)] or [*default]
+        return [name for name in LEVELS if name in wanted and not self.fit.refusal(name)] or [
+            *default
+        ]
 
     def blocks(self, cost: int) -> list[Array]:
         """Cut the draws into blocks, given the evaluations that one draw takes."""
         return streaming.cut_into_blocks(self.ids, len(self.fit.records), cost)
 
-    def stream(self, function: Callable[[Block], Result], cost: int, label: str) -> Iterator[Result]:
+    def stream(
+        self, function: Callable[[Block], Result], cost: int, label: str
+    ) -> Iterator[Result]:
         """Yield a function's result for each block."""
         shown = f"ordcheck: {label}" if self.progressbar else None
         return streaming.stream(function, self.fit.draws, self.blocks(cost), shown)
@@ -121,6 +129,13 @@ class Run:
         parts = zip(*self.stream(function, cost, label), strict=True)
         return [np.concatenate(part) for part in parts]
 
+    def total(
+        self, function: Callable[[Block], Sequence[Array]], cost: int, label: str
+    ) -> list[Array]:
+        """Add up a function's results over all blocks."""
+        blocks = self.stream(function, cost, label)
+        return list(reduce(lambda sums, parts: list(map(np.add, sums, parts)), blocks))
+
     def by_chain(self, values: Any) -> Any:
         """Split a first axis of draws into chains."""
         return values.reshape(*self.shape, *values.shape[1:])
@@ -131,18 +146,27 @@ class Run:
             "response": self.fit.records.response,
             "integrated": ", ".join(self.fit.integrated),
             "held_at_draws": ", ".join(self.fit.held),
-            "integration_error": max((self.predictor(level).error for level in levels), default=0.0),
+            "integration_error": max(
+                (self.predictor(level).error for level in levels), default=0.0
+            ),
             "n_dropped": self.fit.records.n_dropped,
         }
 
-    def over_levels(self, level: Level, compute: Callable[[str], xr.Dataset], default: Sequence[str] = LEVELS[:2]) -> xr.Dataset:
+    def over_levels(
+        self,
+        level: Level,
+        compute: Callable[[str], xr.Dataset],
+        default: Sequence[str] = LEVELS[:2],
+    ) -> xr.Dataset:
         """Compute a result at each level: several make a dim, and one a scalar coordinate."""
         names = self.levels(level, default)
         attrs = self.attrs(names)  # refuses before any long work
         results = [compute(name).assign_coords(level=name) for name in names]
         if len(results) == 1:
             return results[0].assign_attrs(attrs)
-        return xr.concat(results, "level", data_vars="all", coords="minimal", compat="override", join="exact").assign_attrs(attrs)
+        return xr.concat(
+            results, "level", data_vars="all", coords="minimal", compat="override", join="exact"
+        ).assign_attrs(attrs)
 
 
 def require_count(name: str, value: Any) -> None:

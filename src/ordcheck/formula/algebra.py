@@ -4,7 +4,18 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ordcheck.formula.expr import ONE, ZERO, Call, Expr, apply, is_call, latent, substitute, total, walk
+from ordcheck.formula.expr import (
+    ONE,
+    ZERO,
+    Call,
+    Expr,
+    apply,
+    is_call,
+    latent,
+    substitute,
+    total,
+    walk,
+)
 
 
 def split(root: Expr, varies: Callable[[Expr], bool]) -> tuple[Expr, Expr, set[Expr]]:
@@ -73,7 +84,9 @@ def cholesky(matrix: Sequence[Sequence[Expr]]) -> list[list[Expr]]:
     return factor
 
 
-def correlate(mean: Sequence[Expr], factor: Sequence[Sequence[Expr]], z: Sequence[Expr]) -> list[Expr]:
+def correlate(
+    mean: Sequence[Expr], factor: Sequence[Sequence[Expr]], z: Sequence[Expr]
+) -> list[Expr]:
     """Return mean + factor @ z."""
     return [m + total(map(Expr.__mul__, row, z)) for m, row in zip(mean, factor, strict=True)]
 

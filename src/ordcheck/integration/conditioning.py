@@ -44,7 +44,10 @@ class Conditioner:
         self._leave_out, self._y, self._subject = leave_out, records.y, records.subject
         self._evaluator = Evaluator(population, records)
         self._simulator = Simulator(population, records) if leave_out else None
-        self._slots = tuple(self._evaluator.classes), tuple(s.per_occasion for s in population.slots)
+        self._slots = (
+            tuple(self._evaluator.classes),
+            tuple(s.per_occasion for s in population.slots),
+        )
 
         occasion = np.zeros(size, int) if population.occasion is None else population.occasion
         kind = joint_codes(record_inputs(population.expressions).values(), size)
@@ -63,7 +66,9 @@ class Conditioner:
         self._plan = self._make_plan(distinct, rungs)
         everyone = np.arange(len(self._twin))
         replicates_need_nodes = self.units is not None
-        self._full_plan = self._make_plan(everyone, rungs[self._twin]) if replicates_need_nodes else []
+        self._full_plan = (
+            self._make_plan(everyone, rungs[self._twin]) if replicates_need_nodes else []
+        )
         self.cost = sum(len(nodes.rule) * tile.rows.size for nodes, tile in self._plan)
 
     def predict(self, block: Block, out: Array | None = None) -> Prediction:
@@ -133,7 +138,9 @@ class Conditioner:
             for piece in self._evaluator.pieces(block, tile, len(nodes.rule)):
                 draws = piece.draws
                 u = _NO_UNIFORMS if uniforms is None else dense(uniforms[draws, tile.rows])
-                result = self._filter(piece, nodes, dense(y[draws, tile.rows], dtype=int), steps, tile.counts, u)
+                result = self._filter(
+                    piece, nodes, dense(y[draws, tile.rows], dtype=int), steps, tile.counts, u
+                )
                 categories[draws, rows] = result.categories[:, real]
                 log_likelihood[draws, subjects] = result.log_likelihood
         return _Result(categories, log_likelihood)

@@ -7,7 +7,7 @@ from scipy import special
 
 from ordcheck.formula.expr import Array
 from ordcheck.formula.links import LOGIT, PROBIT
-from ordcheck.integration.compiled import helper, kernel
+from ordcheck.integration.compiled import exp, helper, kernel
 
 NO_LINK = -1
 SAME_VISIT, NEW_VISIT, NEW_OCCASION = range(3)
@@ -26,23 +26,13 @@ _NORMAL_TAIL = _fit_normal_tail()
 
 
 @helper
-def _exp(x: float) -> float:
-    """Return exp(x) by arithmetic alone, which, unlike the C library's, runs on SIMD lanes."""
-    x = min(max(x, -700.0), 700.0) / 1024
-    y = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x / 720)))))
-    for _ in range(10):
-        y *= y
-    return y
-
-
-@helper
 def _logit_categories(cutpoints: Array, predictor: Array, work: Array, p: Array) -> None:
     """Fill p[category, node] with one exponential per node, and no cancellation in the tails."""
     last = len(cutpoints)
     centre = min(max(cutpoints[last // 2], -1e6), 1e6)
     previous = math.exp(min(centre - cutpoints[0], 300.0))
     for q in range(len(predictor)):
-        work[0, q] = _exp(min(predictor[q] - centre, 300.0))
+        work[0, q] = exp(min(predictor[q] - centre, 300.0))
         p[0, q] = work[1, q] = 1 / (1 + previous * work[0, q])
     for k in range(1, last + 1):
         factor = math.exp(min(centre - cutpoints[k], 300.0)) if k < last else 0.0
@@ -66,11 +56,11 @@ def _other_categories(link: int, cutpoints: Array, predictor: Array, work: Array
                 t, series = 4 / (4 + abs(x)), 0.0
                 for i in range(len(_NORMAL_TAIL)):
                     series = series * t + _NORMAL_TAIL[i]
-                tail = series * t * _exp(-x * x / 2)
+                tail = series * t * exp(-x * x / 2)
                 below, above = (tail, 1 - tail) if x < 0 else (1 - tail, tail)
             else:
-                t = _exp(x)
-                above = _exp(-t)
+                t = exp(x)
+                above = exp(-t)
                 below = t * (1 - t / 2) if t < 1e-4 else 1 - above
             p[k, q] = max(below - work[0, q] if work[0, q] < 0.5 else work[1, q] - above, 0.0)
             work[0, q], work[1, q] = below, above

@@ -13,6 +13,10 @@ SAFETY = 0.5
 _EVENLY_SPACED, _PROBED_RECORDS, _PROBED_DRAWS = 4, 48, 1024
 
 
+class NotConvergedError(OrdcheckError):
+    """No rule met the tolerance."""
+
+
 def pilot_draws(fit: Fit, population: Population) -> Block:
     """Return evenly spaced draws, and for each latent variable the draw where it matters most."""
     if "pilot" not in fit.cache:
@@ -41,9 +45,9 @@ def _reach(evaluator: Evaluator, block: Block, records: Array) -> Array:
     return np.abs(values[..., 1::2] - values[..., ::2]).mean(axis=(1, 2, 3))
 
 
-def out_of_reach(level: str, tolerance: float, error: float) -> OrdcheckError:
+def out_of_reach(level: str, tolerance: float, error: float) -> NotConvergedError:
     """Return the refusal for an integral that does not converge."""
-    return OrdcheckError(
+    return NotConvergedError(
         f"The {level} level's integral did not reach an error of {tolerance:g}: the largest rule "
         f"is still off by about {error:.1g}. The effects are many, or the probabilities jump "
         "with them. Pass a larger tolerance=, or use the conditional level."

@@ -45,17 +45,31 @@ class Prediction:
     def log_masses(self) -> tuple[Array, Array, Array]:
         """Return the logs of P(Y < y), P(Y = y) and P(Y > y), accurate in the tails."""
         lower, upper = self.interval
+        return self._log_mass(lower, -1), self.log_observed(), self._log_mass(1 - upper, 1)
+
+    def log_observed(self) -> Array:
+        """Return the log of P(Y = y)."""
+        lower, upper = self.interval
+        return self._log_mass(upper - lower, 0)
+
+    def _log_mass(self, mass: Array, side: int) -> Array:
         with np.errstate(divide="ignore"):
-            logs = np.log(np.stack([lower, upper - lower, 1 - upper]).clip(0))
-        draws, records = np.nonzero(upper - lower < _FAR_TAIL)
-        if self.exact_logs and len(draws):
-            exact = self.exact_logs(draws, records)
-            y = np.broadcast_to(self.y, lower.shape)[draws, records, None]
-            side = np.sign(np.arange(exact.shape[1]) - y)
-            for i in range(3):
-                masked = np.where(side == i - 1, exact, -np.inf)
-                logs[i, draws, records] = np.logaddexp.reduce(masked, axis=1)
-        return logs[0], logs[1], logs[2]
+            logs = np.log(np.maximum(mass, 0))
+        if self._far_tails:
+            place, sides, exact = self._far_tails
+            logs[place] = np.logaddexp.reduce(np.where(sides == side, exact, -np.inf), axis=1)
+        return logs
+
+    @cached_property
+    def _far_tails(self) -> tuple[tuple[Array, ...], Array, Array] | None:
+        """Where the response is improbable: each category's side of it, and log probability."""
+        lower, upper = self.interval
+        place = np.nonzero(upper - lower < _FAR_TAIL)
+        if not self.exact_logs or not len(place[0]):
+            return None
+        exact = self.exact_logs(*place)
+        y = np.broadcast_to(self.y, lower.shape)[place]
+        return place, np.sign(np.arange(exact.shape[1]) - y[:, None]), exact
 
 
 class Predictor(Protocol):

@@ -48,13 +48,17 @@ def stream(
 
 
 def lazy_array(
-    function: Callable[[Block], Array], draws: Draws, blocks: list[Array], shape: tuple[int, ...]
+    function: Callable[[Block], Array],
+    draws: Draws,
+    blocks: list[Array],
+    shape: tuple[int, ...],
+    dtype: type,
 ) -> Any:
     """Return the function's results, each (draw, *shape), as one Dask array."""
     import dask.array
 
     pairs = zip(_delayed(function, draws, blocks), blocks, strict=True)
-    chunks = [dask.array.from_delayed(task, (len(ids), *shape), float) for task, ids in pairs]
+    chunks = [dask.array.from_delayed(task, (len(ids), *shape), dtype) for task, ids in pairs]
     return dask.array.concatenate(chunks)
 
 

@@ -13,5 +13,7 @@ def as_fit(fit: Any, model: Any = None) -> Fit:
     if not isinstance(fit, Fit):
         return from_bambi(fit, model) if hasattr(model, "formula") else from_pymc(fit, model)
     if model is not None:
-        raise OrdcheckError("A Fit already holds its model: pass model= only with an InferenceData.")
+        raise OrdcheckError(
+            "A Fit already holds its model: pass model= only with an InferenceData."
+        )
     return fit

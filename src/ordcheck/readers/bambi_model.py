@@ -74,6 +74,7 @@ def from_bambi(
         draws=replace(fit.draws, posterior=posterior),
         integrated=tuple(name.removesuffix("_offset") for name in fit.integrated),
         held=tuple(name.removesuffix("_offset") for name in fit.held),
+        crossed=tuple(name.removesuffix("_offset") for name in fit.crossed),
         effects=tuple(replace(e, name=e.name.replace("_offset", "")) for e in fit.effects),
         rebuild=partial(with_new_records, design=partial(_design_columns, model)),
     )

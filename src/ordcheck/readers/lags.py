@@ -29,7 +29,11 @@ def find_lagged_input(records: Records, inputs: Mapping[str, Array]) -> str | No
     for order in _orders(records, sample, changing):
         history = _History(subject[order], y[order])
         for name, values in inputs.items():
-            if history.decides(values[order]) if name in changing else history.starts(values[order]):
+            if (
+                history.decides(values[order])
+                if name in changing
+                else history.starts(values[order])
+            ):
                 return name
     if records.times is None:
         return next((n for n, x in changing.items() if _repeats_responses(subject, y, x)), None)
@@ -72,7 +76,9 @@ class _History:
         """Tell whether the history decides the values, or which of them are zero."""
         for x in values[self._later], values[self._later] == 0:
             counts = [_disagreements(key, x) for key in self._innocent]
-            usual = min(misses / max(pairs, 1) for misses, pairs in counts[: 2 + (counts[2][1] > 30)])
+            usual = min(
+                misses / max(pairs, 1) for misses, pairs in counts[: 2 + (counts[2][1] > 30)]
+            )
             if any(_beyond_chance(*_disagreements(key, x), usual) for key in self._keys):
                 return True
         return False

@@ -108,7 +108,9 @@ def _rebind(
             raise _untraceable(own_name or next(names, "input"))
         is_index = isinstance(leaf, Parameter)
         source = getattr(leaf, "source", None)
-        replacements[leaf] = expr.parameter(source, made.round()) if is_index else expr.data(made, own_name)
+        replacements[leaf] = (
+            expr.parameter(source, made.round()) if is_index else expr.data(made, own_name)
+        )
     occasion = population.occasion
     if occasion is not None:
         occasion = _remake(occasion, None, old, new)
@@ -133,7 +135,9 @@ def _untraceable(name: str) -> OrdcheckError:
 
 def _require_same_constants(population: Population, old: pd.DataFrame, new: pd.DataFrame) -> None:
     """Refuse a change in a column that was constant: the graph may hold it as a single number."""
-    numbers = {float(expr.known_values(n)) for n in expr.walk(population.expressions) if expr.is_number(n)}
+    numbers = {
+        float(expr.known_values(n)) for n in expr.walk(population.expressions) if expr.is_number(n)
+    }
     named = {getattr(leaf, "name", None) for leaf in expr.record_inputs(population.expressions)}
     for name in old.select_dtypes("number").columns.difference(list(named - {None})):
         value = old[name].iloc[0]
@@ -144,7 +148,10 @@ def _require_same_constants(population: Population, old: pd.DataFrame, new: pd.D
 def _remake(values: Array, name: str | None, old: pd.DataFrame, new: pd.DataFrame) -> Array | None:
     """Make an input for the new table by the most direct recipes, if they agree."""
     own = [name] if name in old else []
-    for columns, recipes in (own, _copies), *((list(old), r) for r in (_copies, _lines, _lookups, _pair_lookups)):
+    for columns, recipes in (
+        (own, _copies),
+        *((list(old), r) for r in (_copies, _lines, _lookups, _pair_lookups)),
+    ):
         made = list(recipes(values, old[columns], new[columns]))
         finished = [x for x in made if not np.isnan(x).any()]
         if finished:
@@ -174,7 +181,9 @@ def _lines(values: Array, old: pd.DataFrame, new: pd.DataFrame) -> Iterator[Arra
                 yield line(after)
 
 
-def _lookups(values: Array, old: pd.DataFrame, new: pd.DataFrame, width: int = 1) -> Iterator[Array]:
+def _lookups(
+    values: Array, old: pd.DataFrame, new: pd.DataFrame, width: int = 1
+) -> Iterator[Array]:
     """Yield the input's values at the same levels of some columns."""
     repeated = [name for name in old if count(old[name]) <= len(old) / 2]
     for names in combinations(repeated, width):

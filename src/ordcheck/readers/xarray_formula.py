@@ -60,7 +60,9 @@ def effect_symbol(components: Sequence[Expr], labels: pd.Index | None) -> Symbol
     """Return an effect per record; one with several components has `labels` as a further dim."""
     if labels is None:
         return Symbol(tuple(components), _labelled)
-    return Symbol(tuple(components), lambda *x: xr.concat(map(_labelled, x), labels, coords="minimal"))
+    return Symbol(
+        tuple(components), lambda *x: xr.concat(map(_labelled, x), labels, coords="minimal")
+    )
 
 
 class _Namespace:

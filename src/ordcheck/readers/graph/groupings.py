@@ -137,7 +137,9 @@ class Structure:
         """Tell whether a node is multiplied by an estimated scale that is free of covariates."""
         for user in self._users[node]:
             if expr.is_call(user, np.multiply, np.divide):
-                others = [factor for arg in user.args if arg is not node for factor in _factors(arg)]
+                others = [
+                    factor for arg in user.args if arg is not node for factor in _factors(arg)
+                ]
                 if any(_is_scale(x, grouping) for x in others) or self._is_scaled(user, grouping):
                     return True
         return False
@@ -194,6 +196,8 @@ def _is_scale(node: Expr, grouping: Grouping) -> bool:
     sources = {n.source for n in expr.walk([node]) if isinstance(n, Parameter)}
     inputs = expr.record_inputs([node])
     return bool(sources - {grouping.variable}) and all(
-        not isinstance(leaf, Data) and determines(grouping.codes, values) and count(values) < grouping.size
+        not isinstance(leaf, Data)
+        and determines(grouping.codes, values)
+        and count(values) < grouping.size
         for leaf, values in inputs.items()
     )

@@ -54,7 +54,12 @@ def require_right_reading(response: Response, draws: Draws) -> None:
 
 
 def require_same_model(
-    idata: Any, model: Any, posterior: xr.Dataset, read: Interpreter, response: Response, draws: Draws
+    idata: Any,
+    model: Any,
+    posterior: xr.Dataset,
+    read: Interpreter,
+    response: Response,
+    draws: Draws,
 ) -> None:
     """Refuse a posterior whose stored quantities are not what this model makes of its draws."""
     upstream = set(ancestors(response.rv.owner.inputs, blockers=model.basic_RVs))
@@ -64,11 +69,15 @@ def require_same_model(
     ]
     log_likelihood = group(idata, "log_likelihood")
     if response.rv.name in log_likelihood and _same_draws(log_likelihood, posterior):
-        if not _same_log_likelihood(aligned(model, log_likelihood, response.rv.name), response, draws):
+        if not _same_log_likelihood(
+            aligned(model, log_likelihood, response.rv.name), response, draws
+        ):
             wrong.append("log_likelihood")
     elif not any(np.size(read(v).value) >= response.reference.size for v in stored):
         statistics = group(idata, "sample_stats")
-        if _same_draws(statistics, posterior) and not _same_log_density(model, posterior, statistics):
+        if _same_draws(statistics, posterior) and not _same_log_density(
+            model, posterior, statistics
+        ):
             wrong.append("log density")
     if wrong:
         raise OrdcheckError(
@@ -79,7 +88,9 @@ def require_same_model(
 
 def _same_draws(stored: xr.Dataset, posterior: xr.Dataset) -> bool:
     dims = ("chain", "draw")
-    return all(d in stored.dims and stored.get_index(d).equals(posterior.get_index(d)) for d in dims)
+    return all(
+        d in stored.dims and stored.get_index(d).equals(posterior.get_index(d)) for d in dims
+    )
 
 
 def _same_log_likelihood(stored: xr.DataArray, response: Response, draws: Draws) -> bool:

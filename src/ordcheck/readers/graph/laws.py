@@ -78,7 +78,9 @@ class Law:
         self.has_classes = self._is_mixture or self._family in ("Bernoulli", "Categorical")
         self.width = shape[-1] if self._is_multivariate else 1
         if getattr(rv.owner.op, "ndim_supp", 0) and not self._is_multivariate:
-            raise UnknownLawError(f"has a {self._family} distribution, which ties its elements together")
+            raise UnknownLawError(
+                f"has a {self._family} distribution, which ties its elements together"
+            )
         if rv.dtype.startswith("int") and not self.has_classes:
             raise UnknownLawError(f"has a discrete {self._family} distribution")
         if self.width > _MAX_CORRELATED:
@@ -154,7 +156,10 @@ class Law:
         elements = [block * self.width + i for i in range(self.width)]
         shape = (*self._shape, self.width)
         matrix = [
-            [covariance.spread(shape, e * self.width + j) if j <= i else ZERO for j in range(self.width)]
+            [
+                covariance.spread(shape, e * self.width + j) if j <= i else ZERO
+                for j in range(self.width)
+            ]
             for i, e in enumerate(elements)
         ]
         return [mean.spread(self._shape, e) for e in elements], algebra.cholesky(matrix)

@@ -40,13 +40,17 @@ def translate(node: Any, inputs: Sequence[Tensor], values: Sequence[Any], i: int
             return np.asarray(values[i]) != 0
         if type(getattr(op, "scalar_op", None)).__name__ == "Mul" and rule is _elementwise:
             masks = [mask for tensor in inputs if (mask := tensor.support()) is not None]
-            return np.broadcast_to(reduce(np.logical_and, masks), values[i].shape) if masks else None
+            return (
+                np.broadcast_to(reduce(np.logical_and, masks), values[i].shape) if masks else None
+            )
         return None
 
     return Tensor(values[i], element, variables_of(inputs), support)
 
 
-def _elementwise(node: Any, inputs: Sequence[Tensor], values: Sequence[Any], i: int) -> Element | None:
+def _elementwise(
+    node: Any, inputs: Sequence[Tensor], values: Sequence[Any], i: int
+) -> Element | None:
     shape, op = np.shape(values[i]), node.op.scalar_op
 
     def element(index: Array) -> Expr:
@@ -67,7 +71,9 @@ def _rearrangement(
     sources = [inputs[j] for j in moved]
     starts = np.cumsum([0, *(np.size(source.value) for source in sources)])
     dtype = np.dtype(node.outputs[i].dtype)
-    if name in ("Join", "MakeVector") and (dtype.itemsize < 4 or starts[-1] > 2 ** (6 * dtype.itemsize)):
+    if name in ("Join", "MakeVector") and (
+        dtype.itemsize < 4 or starts[-1] > 2 ** (6 * dtype.itemsize)
+    ):
         return None  # these cast to the result's dtype, which could not hold the numbers
 
     def run(*arrays: Array) -> Array:
@@ -137,7 +143,9 @@ def _sum(term: Callable[[Array], Expr], length: int, support: Array | None) -> E
     return expr.total(term(np.asarray(j)) for j in range(length))
 
 
-def _reduction(node: Any, inputs: Sequence[Tensor], values: Sequence[Any], i: int) -> Element | None:
+def _reduction(
+    node: Any, inputs: Sequence[Tensor], values: Sequence[Any], i: int
+) -> Element | None:
     (tensor,), op = inputs, node.op.scalar_op
     lanes, is_sum = _lanes(tensor, node.op.axis), type(op).__name__ == "Add"
     mask = tensor.support() if is_sum else None
@@ -147,7 +155,9 @@ def _reduction(node: Any, inputs: Sequence[Tensor], values: Sequence[Any], i: in
         return None
     if is_sum:
         return lambda index: _sum(
-            lambda j: tensor.at(lanes[index, j]), length, None if support is None else support[index]
+            lambda j: tensor.at(lanes[index, j]),
+            length,
+            None if support is None else support[index],
         )
     dtype = node.outputs[0].dtype
     return lambda index: scalar_expression(op, [tensor.at(j) for j in lanes[index].T], dtype)
@@ -176,7 +186,9 @@ def _product(node: Any, inputs: Sequence[Tensor], values: Sequence[Any], i: int)
     return element
 
 
-def _along_axis(node: Any, inputs: Sequence[Tensor], values: Sequence[Any], i: int) -> Element | None:
+def _along_axis(
+    node: Any, inputs: Sequence[Tensor], values: Sequence[Any], i: int
+) -> Element | None:
     """Follow the operations that map a short lane to another, or to its log-sum-exp."""
     (tensor,), name = inputs, type(node.op).__name__
     lanes = _lanes(tensor, node.op.axis)

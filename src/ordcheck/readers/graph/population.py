@@ -70,7 +70,9 @@ def _coupling(structure: Structure, name: str, records: Records) -> str | None:
         large = np.prod(structure.shapes[name]) >= len(records.subjects)
         fine = any(determines(use.index, records.subject) for use in structure.uses[source])
         if per_subject or (large and (fine or len(records.subjects) in structure.shapes[name])):
-            return f"enters through {source}, which cannot be followed or is coupled across subjects"
+            return (
+                f"enters through {source}, which cannot be followed or is coupled across subjects"
+            )
     if name not in structure.uses:
         return None
     grouping = structure.grouping(name)
@@ -183,7 +185,9 @@ class _Builder:
                 branches = {int(i): values[i] for i in np.unique(which)}
                 replacements[leaf] = expr.choose(expr.data(which), branches)
         slots = [replace(s, classes=tuple(expr.substitute(s.classes, replacements))) for s in slots]
-        self.population = Population(self.population.form.substitute(replacements), tuple(slots), occasion)
+        self.population = Population(
+            self.population.form.substitute(replacements), tuple(slots), occasion
+        )
 
     def _label(self, name: str, leaf: Parameter, applies: Array) -> str:
         """Name an effect by its variable and the coordinates that all subjects share."""

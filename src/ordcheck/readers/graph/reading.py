@@ -57,7 +57,9 @@ def read_model(
     try:
         found = read_response(model, rv, read)
     except (IndexError, AssertionError) as error:
-        raise OrdcheckError(f"The posterior does not fit the model ({error}). {SAME_MODEL}") from error
+        raise OrdcheckError(
+            f"The posterior does not fit the model ({error}). {SAME_MODEL}"
+        ) from error
     names = upstream_variables(model, rv)
     variables = {name: containers.flat_draws(aligned(model, posterior, name)) for name in names}
     draws = Draws(variables, posterior)
@@ -81,15 +83,19 @@ def read_model(
         found.name, labels, found.y, codes, subjects, table, time, found.n_rows
     )
 
-    fit = Fit(records, draws, form, None, containers.packer(idata), with_new_records, held=tuple(names))
+    fit = Fit(
+        records, draws, form, None, containers.packer(idata), with_new_records, held=tuple(names)
+    )
     try:
         integrated = subject_effects(structure, records, listed)
         population, effects = build_population(structure, records, form, integrated)
     except NoPopulationError as cause:
         return complete(replace(fit, refusals=dict.fromkeys(INTEGRATED_LEVELS, str(cause))))
     held = tuple(name for name in names if name not in integrated)
-    found_effects = {"effects": tuple(effects), "integrated": tuple(integrated), "held": held}
-    return complete(replace(fit, population=population, **found_effects))  # type: ignore[arg-type]
+    others = filter(None, (structure.grouping(name) for name in held if name in structure.vectors))
+    crossed = tuple(grouping.variable for grouping in others if structure.is_hierarchical(grouping))
+    fit = replace(fit, population=population, effects=tuple(effects), integrated=tuple(integrated))
+    return complete(replace(fit, held=held, crossed=crossed))
 
 
 def _the_model(model: Any) -> Any:

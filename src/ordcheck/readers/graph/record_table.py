@@ -37,7 +37,9 @@ def record_table(model: Any, response: Response, data: Any) -> pd.DataFrame:
         if name not in table:
             table[name] = column
         elif name in model.named_vars and not _agree(table[name], np.asarray(column)):
-            raise OrdcheckError(f"The column {name!r} disagrees with the model's data. {_SAME_ROWS}")
+            raise OrdcheckError(
+                f"The column {name!r} disagrees with the model's data. {_SAME_ROWS}"
+            )
     return table
 
 
@@ -61,8 +63,12 @@ def _model_columns(model: Any, response: Response) -> dict[str, Any]:
         own = list(model.named_vars_to_dims.get(variable.name) or ())
         if own and None not in own and set(own) <= set(dims):
             values = values.transpose(np.argsort([dims.index(dim) for dim in own]))
-            values = values.reshape([n if dim in own else 1 for dim, n in zip(dims, shape, strict=True)])
-        elif np.shape(values) != shape and (own or len(shape) < 2 or np.shape(values) != shape[-1:]):
+            values = values.reshape(
+                [n if dim in own else 1 for dim, n in zip(dims, shape, strict=True)]
+            )
+        elif np.shape(values) != shape and (
+            own or len(shape) < 2 or np.shape(values) != shape[-1:]
+        ):
             continue
         columns[variable.name] = np.broadcast_to(values, shape).ravel()
     if len(shape) > 1:
@@ -92,7 +98,11 @@ def _require_same_responses(table: pd.DataFrame, response: Response) -> None:
     if response.name in table:
         column = table[response.name]
         numeric = is_numeric_dtype(column) and column.dtype != bool
-        wrong = column.isna().any() or not determines(column, y) or (numeric and not _monotone(column, y))
+        wrong = (
+            column.isna().any()
+            or not determines(column, y)
+            or (numeric and not _monotone(column, y))
+        )
         suspect = response.name if wrong else None
     else:  # a column with the responses' uneven counts, but in other rows, gives a shuffle away
         counts = np.sort(np.unique(y, return_counts=True)[1])
@@ -136,6 +146,10 @@ def own_categories(table: pd.DataFrame, response: Response) -> Sequence[Any]:
     size = len(response.probabilities)
     for name in table:
         levels = ordered_levels(table[name])
-        if levels is not None and len(levels) == size and (table[name].cat.codes == response.y).all():
+        if (
+            levels is not None
+            and len(levels) == size
+            and (table[name].cat.codes == response.y).all()
+        ):
             return list(levels)
     return range(size)

@@ -50,7 +50,9 @@ def choose_response(model: Any, name: str | None) -> Any:
             f"The model has several ordinal responses: {listing(ordinal)}. Choose with response=."
         )
     if ordinal:
-        raise OrdcheckError(f"response={name!r} is not one of the ordinal ones: {listing(ordinal)}.")
+        raise OrdcheckError(
+            f"response={name!r} is not one of the ordinal ones: {listing(ordinal)}."
+        )
     raise OrdcheckError(
         f"None of the observed variables ({listing(rv.name for rv in model.observed_RVs)}) is an "
         "ordinal response: an OrderedLogistic, OrderedProbit, Categorical or Bernoulli with one "
@@ -83,7 +85,9 @@ def read_response(model: Any, rv: Any, read: Interpreter) -> Response:
         )
     reference = np.broadcast_to(value, (*observed.shape, size)).reshape(-1, size)
     shape, rows = (observed.shape, index) if name == rv.name else _observed_rows(model, name, read)
-    return Response(name, rv, shape, rows, observed.ravel().astype(np.intp), probabilities, reference)
+    return Response(
+        name, rv, shape, rows, observed.ravel().astype(np.intp), probabilities, reference
+    )
 
 
 def _observed_rows(model: Any, name: str, read: Interpreter) -> tuple[tuple[int, ...], Array]:

@@ -186,7 +186,8 @@ def _require_no_doubt(structure: Structure, doubtful: list[Grouping]) -> None:
     scalars = [
         name
         for name, shape in structure.shapes.items()
-        if not shape and name in structure.uses
+        if not shape
+        and name in structure.uses
         and not np.any([use.active for use in structure.uses[name]], axis=0).mean() > 0.25
     ]
     if len(scalars) >= MANY_GROUPS:

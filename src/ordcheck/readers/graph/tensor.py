@@ -110,7 +110,9 @@ def _merged(which: Array, branches: dict[int, Expr], done: dict[Hashable, Expr])
 
     if all(isinstance(node, Data) for node in nodes):
         done[key] = expr.data(picked([expr.known_values(node) for node in nodes]))
-    elif isinstance(first, Parameter) and all(getattr(n, "source", 0) == first.source for n in nodes):
+    elif isinstance(first, Parameter) and all(
+        getattr(n, "source", 0) == first.source for n in nodes
+    ):
         done[key] = expr.parameter(first.source, picked([getattr(n, "index", 0) for n in nodes]))
     elif isinstance(first, Call) and all(expr.is_call(node, first.function) for node in nodes):
         columns = zip(*(node.args for node in nodes), strict=True)
@@ -158,5 +160,8 @@ class Opaque:
             else [value] * len(block.ids)
             for value, program in self._inputs
         ]
-        draws = ([np.asarray(x) if np.isscalar(x) else x for x in row] for row in zip(*columns, strict=True))
+        draws = (
+            [np.asarray(x) if np.isscalar(x) else x for x in row]
+            for row in zip(*columns, strict=True)
+        )
         return np.array([np.ravel(perform(self._node, row)[self._output]) for row in draws], float)

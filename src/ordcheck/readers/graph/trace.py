@@ -26,7 +26,9 @@ def aligned(model: Any, stored: xr.Dataset, name: str) -> xr.DataArray:
     for dim in dims:
         if model.coords.get(dim) is None or dim not in variable.indexes:
             continue
-        wanted, found = (pd.Index(list(x)).map(str) for x in (model.coords[dim], variable.indexes[dim]))
+        wanted, found = (
+            pd.Index(list(x)).map(str) for x in (model.coords[dim], variable.indexes[dim])
+        )
         if wanted.equals(found) or len(wanted) != len(found) or not found.is_unique:
             continue
         order = found.get_indexer(wanted)
@@ -72,10 +74,14 @@ def interpreter_at(model: Any, posterior: xr.Dataset, response: Any) -> Interpre
 def _require_shape(model: Any, rv: Any, shape: tuple[int, ...], read: Interpreter) -> None:
     dims = model.named_vars_to_dims.get(rv.name) or [None] * rv.ndim
     expected = tuple(
-        int(read(model.dim_lengths[dim]).value) if size is None and dim in model.dim_lengths else size
+        int(read(model.dim_lengths[dim]).value)
+        if size is None and dim in model.dim_lengths
+        else size
         for size, dim in zip(rv.type.shape, dims, strict=False)
     )
-    if len(shape) != rv.ndim or any(e not in (None, s) for e, s in zip(expected, shape, strict=False)):
+    if len(shape) != rv.ndim or any(
+        e not in (None, s) for e, s in zip(expected, shape, strict=False)
+    ):
         raise OrdcheckError(
             f"{rv.name!r} has shape {shape} in the posterior and {expected} in the model. {SAME_MODEL}"
         )

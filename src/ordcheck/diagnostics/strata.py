@@ -1,0 +1,165 @@
+"""Dividing the records into cells by columns of the table."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ordcheck.diagnostics.run import require_count
+from ordcheck.errors import OrdcheckError, listing
+from ordcheck.fit import Records
+from ordcheck.formula.expr import Array
+
+Bins = int | Sequence[Any] | Mapping[str, int | Sequence[Any]] | None
+MAX_LEVELS, DEFAULT_BINS = 12, 8
+_RESERVED = (
+    "chain draw obs level cutpoint category bin ci_bound observed predicted residual credible band "
+    "simultaneous_band n_records n_subjects sparse"
+)
+
+
+@dataclass(frozen=True)
+class Stratum:
+    """One variable's division of the records; -1 marks a record in no cell."""
+
+    name: str
+    codes: Array
+    labels: Array
+    """The values; for bins, the mean value in each."""
+    bounds: tuple[Array, Array] | None = None
+    """The lower and upper ends of the bins."""
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def coords(self) -> dict[str, Any]:
+        """The coordinates of this variable's dim."""
+        ends = zip(("lower", "upper"), self.bounds or (), strict=False)
+        return {self.name: self.labels} | {f"{self.name}_{end}": (self.name, x) for end, x in ends}
+
+    def ends(self, cell: int) -> tuple[Any, Any]:
+        """Return the lowest and highest value of a cell."""
+        lower, upper = self.bounds or (self.labels, self.labels)
+        return lower[cell], upper[cell]
+
+    def describe(self, cell: int) -> str:
+        """Return a cell in words."""
+        low, high = self.ends(cell)
+        if low == high:
+            return f"{self.name} = {show(low)}"
+        return f"{self.name} {show(low)} to {show(high)}"
+
+
+def show(value: Any) -> str:
+    """Return a value as it should read in a sentence."""
+    if isinstance(value, np.datetime64):
+        return str(pd.Timestamp(value)).removesuffix(" 00:00:00")
+    return f"{value:.4g}" if isinstance(value, float | np.floating) else str(value)
+
+
+def is_quantity(column: pd.Series) -> bool:
+    """Tell whether a column holds numbers or times, which can be binned."""
+    return column.dtype.kind in "iufmM"
+
+
+def as_names(by: str | Sequence[str] | None) -> list[str]:
+    """Return `by` as a list."""
+    return [] if by is None else list(dict.fromkeys([by] if isinstance(by, str) else by))
+
+
+def stratify(records: Records, by: str | Sequence[str] | None, bins: Bins = None) -> list[Stratum]:
+    """Return the strata that `by` and `bins` ask for."""
+    names = as_names(by)
+    if taken := [name for name in names if name in _RESERVED.split()]:
+        raise OrdcheckError(
+            f"by={taken[0]!r} collides with a name in the result. Rename that column of the table."
+        )
+    if isinstance(bins, Mapping):
+        if stray := [name for name in bins if name not in names]:
+            raise OrdcheckError(f"bins names {listing(stray)}, but by is {listing(names)}.")
+        return [stratum(records.column(name), bins.get(name)) for name in names]
+    columns = [records.column(name) for name in names]
+    # One rule for several variables is meant for those with more values than it has bins.
+    size = bins if isinstance(bins, int) else 0 if bins is None else len(bins) - 1
+    binned = [is_quantity(c) and c.nunique() > size for c in columns]
+    return [
+        stratum(c, bins if b or len(names) == 1 else None)
+        for c, b in zip(columns, binned, strict=True)
+    ]
+
+
+def stratum(column: pd.Series, bins: Any = None) -> Stratum:
+    """Divide by a column: by value if there are few, else into bins of similar counts."""
+    name = str(column.name)
+    if not is_quantity(column):
+        if bins is not None:
+            raise OrdcheckError(f"{name!r} does not hold numbers or dates, so it cannot be binned.")
+        codes, levels = pd.factorize(column, sort=True)
+        labels = np.asarray(list(levels))
+        labels = labels if labels.dtype.kind in "iuf" else labels.astype(str)
+        if (codes < 0).any():
+            codes, labels = np.where(codes < 0, len(labels), codes), np.append(labels, "missing")
+        return Stratum(name, codes, labels)
+    if isinstance(column.dtype, pd.DatetimeTZDtype):
+        column = column.dt.tz_convert(None)
+    known = column.notna().to_numpy()
+    values = column[known].to_numpy()
+    if not len(values):
+        raise OrdcheckError(f"{name!r} is missing in every record.")
+    codes = np.full(len(column), -1)
+    if bins is not None and np.ndim(bins):
+        codes[known], labels, bounds = _between_edges(name, values, bins)
+        return Stratum(name, codes, labels, bounds)
+    distinct, codes[known] = np.unique(values, return_inverse=True)
+    if bins is None and len(distinct) <= MAX_LEVELS:
+        return Stratum(name, codes, distinct)
+    require_count("bins", bins := DEFAULT_BINS if bins is None else bins)
+    group = equal_count_bins(np.bincount(codes[known]), bins)
+    codes[known] = group[codes[known]]
+    first = np.flatnonzero(np.diff(group, prepend=-1))
+    bounds = distinct[first], distinct[np.append(first[1:], len(group)) - 1]
+    return Stratum(name, codes, pd.Series(values).groupby(codes[known]).mean().to_numpy(), bounds)
+
+
+def equal_count_bins(counts: Array, bins: int) -> Array:
+    """Return the bin of each distinct value, given their counts: ties are never split."""
+    if len(counts) <= bins:
+        return np.arange(len(counts))
+    middle = (counts.cumsum() - counts / 2) / counts.sum()
+    return np.unique((middle * bins).astype(int), return_inverse=True)[1]
+
+
+def checked_edges(name: str, edges: Array) -> Array:
+    """Refuse edges that do not increase."""
+    if edges.ndim != 1 or len(edges) < 2 or not (edges[1:] > edges[:-1]).all():
+        raise OrdcheckError(f"The bin edges of {name!r} must be two or more increasing values.")
+    return edges
+
+
+def _between_edges(name: str, values: Array, bins: Any) -> tuple[Array, Array, tuple[Array, Array]]:
+    """Bin as `numpy.histogram` does: closed on the left, and the last bin on both sides."""
+    edges = checked_edges(
+        name, np.asarray(bins, values.dtype if values.dtype.kind in "mM" else float)
+    )
+    if values.min() < edges[0] or values.max() > edges[-1]:
+        raise OrdcheckError(
+            f"{name!r} runs from {show(values.min())} to {show(values.max())}, beyond the bin edges "
+            f"{show(edges[0])} to {show(edges[-1])}. Widen the edges."
+        )
+    codes = np.searchsorted(edges[1:-1], values, side="right")
+    means = pd.Series(values).groupby(codes).mean().reindex(range(len(edges) - 1)).to_numpy()
+    middles = edges[:-1] + np.diff(edges) / 2
+    return codes, np.where(pd.isna(means), middles, means), (edges[:-1], edges[1:])
+
+
+def cell_numbers(strata: Sequence[Stratum], size: int) -> Array:
+    """Return each record's cell among all combinations of the strata, in C order; -1 for none."""
+    cell = np.zeros(size, dtype=np.intp)
+    for part in strata:
+        cell = np.where((cell < 0) | (part.codes < 0), -1, cell * len(part) + part.codes)
+    return cell

@@ -1,0 +1,173 @@
+"""The sampling distribution of residual sums, allowing for estimation without refitting.
+
+Let T be a vector of residual sums, computed per draw. By the law of total variance, its
+posterior mean varies between data sets by about V_rep - V_post: its covariance under the model,
+less its covariance across draws. For records that the posterior has not seen, the two add.
+Bands and tests both come from here, so that pictures and verdicts agree.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse, special
+
+from ordcheck.diagnostics.run import Run
+from ordcheck.formula.expr import Array
+from ordcheck.integration.prediction import Prediction
+
+FITTED_SHARE = 0.1
+"""A direction that keeps less than this share of its variance has been fitted by the model."""
+_BAND_SIMULATIONS = 4000
+
+
+def covariance_run(run: Run, *, simulated: bool) -> Run:
+    """Return enough of the draws to estimate V_rep, which changes little between them."""
+    records = len(run.fit.records)
+    return run.thinned(int(np.clip((120_000 if simulated else 15_000) // records, 8, 400)))
+
+
+def replicate_covariance(
+    terms: Callable[[Array | int], Any],
+    prediction: Prediction,
+    replicate: Array | None,
+    units: Array | None,
+) -> Array:
+    """Return V_rep, summed over a block's draws.
+
+    `terms(y)` is what each record adds to the sums if the responses are `y`: a matrix, dense or
+    sparse, with a row per draw and record. A record's own variance is exact. Covariances within a
+    unit of dependent records come from one replicate per draw.
+    """
+    p = prediction.categories
+    total = 0.0
+    for k in range(p.shape[-1]):
+        total = total + _gram(terms(k) * np.sqrt(p[..., k]).reshape(-1, 1))
+    if units is not None and replicate is not None:
+        unit = (np.arange(len(p))[:, None] * (units.max() + 1) + units).ravel()
+        together = sparse.csr_array((np.ones(len(unit)), (unit, np.arange(len(unit)))))
+        simulated = terms(replicate)
+        total = total + _gram(together @ simulated) - _gram(simulated)
+    return np.asarray(total)
+
+
+def _gram(matrix: Any) -> Array:
+    if not sparse.issparse(matrix):
+        return matrix.T @ matrix
+    matrix = matrix.tocsr()
+    return (matrix.T @ matrix).toarray()
+
+
+def effective_draws(sums: Array) -> Array:
+    """Return the effective number of draws behind each mean of an array (chain, draw, sum)."""
+    from arviz_stats.base import array_stats
+
+    size = sums.shape[0] * sums.shape[1]
+    varies = np.ptp(sums, axis=(0, 1)) > 1e-9
+    ess = np.full(sums.shape[2], float(size))
+    if sums.shape[1] >= 8 and varies.any():
+        ess[varies] = array_stats.ess(sums[..., varies], chain_axis=0, draw_axis=1, method="mean")
+    return np.fmin(ess, size)
+
+
+@dataclass(frozen=True)
+class Reference:
+    """The distribution of the posterior mean of the sums if the model is right."""
+
+    whiten: Array
+    """(sum, direction): to independent directions with variance one under the model."""
+    colour: Array
+    """(sum, direction): back from them."""
+    share: Array
+    """What estimation leaves of each direction's variance."""
+    ess: float
+
+    @classmethod
+    def of(
+        cls, sums: Array, v_rep: Array, *, external: bool, ess: float | None = None
+    ) -> Reference:
+        """Decompose V_rep and the covariance of `sums`, an array (chain, draw, sum)."""
+        scale = np.sqrt(np.maximum(np.diag(v_rep), 1e-300))
+        size, axes = np.linalg.eigh(v_rep / np.outer(scale, scale))
+        keep = size > 1e-6
+        whiten = axes[:, keep] / np.sqrt(size[keep]) / scale[:, None]
+        white = sums @ whiten
+        centred = (white - white.mean(axis=(0, 1))).reshape(np.prod(sums.shape[:2]), keep.sum())
+        explained, turn = np.linalg.eigh(centred.T @ centred / max(len(centred) - 1, 1))
+        if ess is None:
+            leading = white @ turn[:, -4:]  # the directions in which the draws differ most
+            ess = float(np.median(effective_draws(leading))) if keep.any() else float(len(centred))
+        share = 1 + explained * ((1 if external else -1) + 1 / ess)
+        colour = scale[:, None] * axes[:, keep] * np.sqrt(size[keep])
+        return cls(whiten @ turn, colour @ turn, share, ess)
+
+    @property
+    def fitted(self) -> Array:
+        """The share of each sum's variance that the model reproduces by construction."""
+        weights = self.colour**2
+        return (1 - weights @ self.share.clip(0, 1) / weights.sum(axis=1).clip(1e-300)).clip(0, 1)
+
+    def half_widths(self, skewness: Array, prob: float) -> tuple[Array, Array]:
+        """Return how far below and above zero all the means fall at once, with some probability."""
+        factor = self.colour * np.sqrt(np.maximum(self.share, FITTED_SHARE))
+        sd = np.sqrt((factor**2).sum(axis=1))
+        # A fixed stream makes this an integral, like any other, and not a source of noise.
+        normal = np.random.default_rng(0).standard_normal((_BAND_SIMULATIONS, factor.shape[1]))
+        largest = np.abs(normal @ (factor / sd.clip(1e-300)[:, None]).T).max(axis=1, initial=0)
+        z = np.quantile(largest, prob)
+        return sd * _skewed_quantile(-z, skewness), sd * _skewed_quantile(z, skewness)
+
+
+def _skewed_quantile(z: float, skewness: Array) -> Array:
+    """Return a standardised gamma's quantile: sums of rare events have one long tail."""
+    size = np.abs(skewness).clip(1e-3, 6)
+    sign, shape = np.where(skewness < 0, -1, 1), 4 / size**2
+    quantile = sign * (special.gammaincinv(shape, special.ndtr(sign * z)) - shape) * size / 2
+    return np.sign(z) * np.maximum(np.abs(quantile), np.minimum(abs(z), 1.0))
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A chi-square test of the posterior mean of the sums."""
+
+    pvalue: float
+    statistic: float
+    df: int
+    n_sums: int
+    fitted_share: float
+    """The share of the sums' variance that the model reproduces by construction."""
+    partly_fitted: bool
+    """Whether the evidence lies mostly along directions that the model partly fits."""
+    ess: float
+    mcse: float
+    """The Monte Carlo error of the p-value."""
+
+
+def chi_square(sums: Array, v_rep: Array, *, external: bool) -> Outcome:
+    """Test the sums (chain, draw, sum), leaving out the directions that the model has fitted."""
+    reference = Reference.of(sums, v_rep, external=external)
+    explained = np.abs(1 - reference.share)
+    # A share is estimated from the draws: dividing by one that is too small would cry wolf.
+    noise = explained * np.sqrt(2 / reference.ess)
+    free = reference.share - noise > FITTED_SHARE
+    fitted = float((1 - reference.share.clip(0, 1)).mean()) if len(free) else 1.0
+    if not free.any():
+        return Outcome(1.0, 0.0, 0, len(v_rep), fitted, False, reference.ess, 0.0)
+    error = explained * (explained + explained[free].sum()) / reference.ess
+    share = (reference.share + 2 * error / reference.share.clip(FITTED_SHARE))[free]
+    parts = (sums.mean(axis=(0, 1)) @ reference.whiten[:, free]) ** 2 / share
+    statistic, df = float(parts.sum()), int(free.sum())
+    spread = (
+        4 * parts * explained[free] / share / reference.ess + (parts * noise[free] / share) ** 2
+    )
+    lower, upper = special.chdtrc(
+        df, (statistic + np.sqrt(spread.sum()) * np.array([1, -1])).clip(0)
+    )
+    partly = bool(parts[share < 0.5].sum() > statistic / 2)
+    pvalue = float(special.chdtrc(df, statistic))
+    return Outcome(
+        pvalue, statistic, df, len(v_rep), fitted, partly, reference.ess, float(upper - lower) / 2
+    )

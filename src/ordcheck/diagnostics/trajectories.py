@@ -1,0 +1,113 @@
+"""Single subjects' fitted trajectories."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Unpack
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ordcheck.diagnostics.history import History
+from ordcheck.diagnostics.intervals import BOUNDS, interval, probability
+from ordcheck.diagnostics.run import Level, Options, Run, require_count
+from ordcheck.errors import OrdcheckError, listing
+from ordcheck.formula.expr import Array
+from ordcheck.formula.program import Block
+from ordcheck.readers.tables import positions
+
+_ENOUGH_DRAWS = 400
+
+
+def subject_trajectories(
+    fit: Any,
+    subjects: int | Sequence[Any] = 12,
+    *,
+    level: Level = None,
+    ci_prob: float | None = None,
+    **options: Unpack[Options],
+) -> xr.Dataset:
+    """Return some subjects' records with their predicted distributions, worst-fitting first.
+
+    Parameters
+    ----------
+    fit, level, ci_prob, **options
+        As for `calibration`, but with 400 draws unless `num_samples` says otherwise. The fit
+        needs a time.
+    subjects : int or sequence
+        How many of the worst-fitting subjects, or their labels.
+
+    Returns
+    -------
+    xarray.Dataset
+        Along ``obs``, sorted by the coordinates ``subject`` and ``time``: ``observed``, the
+        category's position; ``probability``, the posterior mean for each ``category``; and
+        ``expected``, the mean position, with its ``credible`` interval. Positions only place
+        ordered categories on an axis. ``surprise`` is the subject's log score at the first level,
+        less what the model expects, in standard deviations.
+    """
+    run, ci_prob = Run.of(fit, options), probability("ci_prob", ci_prob)
+    run = run.thinned(options.get("num_samples") or _ENOUGH_DRAWS)
+    records = run.fit.records
+    times = History(records).times
+    surprise = _surprise(run, run.levels(level)[0])
+    if isinstance(subjects, int | np.integer):
+        require_count("subjects", subjects)
+        chosen = np.argsort(-surprise, kind="stable")[:subjects]
+    else:
+        wanted = pd.Series(
+            [subjects] if isinstance(subjects, str) else list(subjects)
+        ).drop_duplicates()
+        chosen = positions(wanted, records.subjects)
+        if (chosen < 0).any() or not len(chosen):
+            raise OrdcheckError(
+                f"Subjects {listing(wanted[chosen < 0])} are not among {listing(records.subjects, 4)}."
+            )
+    place = pd.Index(chosen).get_indexer(records.subject)
+    rows = np.lexsort([times, place])[(place < 0).sum() :]
+
+    def at_level(name: str) -> xr.Dataset:
+        predictor = run.predictor(name)
+        (p,) = run.collect(
+            lambda b: [predictor.predict(b).categories[:, rows]], predictor.cost, name
+        )
+        expected = p @ np.arange(p.shape[2])
+        variables = {
+            "probability": (("obs", "category"), p.mean(axis=0)),
+            "expected": ("obs", expected.mean(axis=0)),
+            "credible": (("obs", "ci_bound"), interval(expected, ci_prob)),
+        }
+        return xr.Dataset(variables, attrs={"ci_prob": ci_prob, "time": records.time})
+
+    clock = np.array(list(records.column(str(records.time)).iloc[rows].to_numpy()))
+    result = run.over_levels(level, at_level)
+    result = result.assign(
+        observed=("obs", records.y[rows]), surprise=("obs", surprise[records.subject[rows]])
+    )
+    return result.assign_coords(
+        obs=records.obs[rows],
+        subject=("obs", np.asarray(list(records.subjects[records.subject[rows]]))),
+        time=("obs", clock),
+        category=np.asarray(records.categories),
+        ci_bound=BOUNDS,
+    )
+
+
+def _surprise(run: Run, level: str) -> Array:
+    predictor, subject = run.predictor(level), run.fit.records.subject
+
+    def moments(block: Block) -> Array:
+        prediction = predictor.predict(block)
+        p = prediction.categories
+        loss = -np.log(p.clip(1e-300))
+        mean = np.einsum("dik,dik->di", p, loss)
+        variance = np.einsum("dik,dik,dik->di", p, loss, loss) - mean**2
+        return np.stack([loss[:, np.arange(len(subject)), prediction.y] - mean, variance]).sum(
+            axis=1
+        )
+
+    excess, variance = np.asarray(sum(run.stream(moments, predictor.cost, "ranking"))) / len(
+        run.ids
+    )
+    return np.bincount(subject, excess) / np.sqrt(np.bincount(subject, variance).clip(1e-12))

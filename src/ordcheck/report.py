@@ -1,0 +1,127 @@
+"""The result of `check`."""
+
+from __future__ import annotations
+
+import textwrap
+from dataclasses import dataclass
+from html import escape
+from typing import Any
+
+import pandas as pd
+
+from ordcheck.fit import Fit
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Report:
+    """A verdict, its findings, and the levels side by side.
+
+    Attributes
+    ----------
+    table : pandas.DataFrame
+        One row per test, strongest first. ``check``, ``kind``, ``variable`` and ``level`` name
+        it. ``pvalue`` is adjusted for the number of tests, with the Monte Carlo error ``mcse``;
+        ``raw_pvalue`` is not. ``finding`` is a sentence, about the place given by ``cutpoint``,
+        ``stratum`` and ``region``. ``df`` is 0 for a test without power, and ``fitted_share`` is
+        how much of the pattern the model reproduces by construction. A row for which ``decides``
+        is false is never ``flagged``.
+    levels : pandas.DataFrame
+        As from `compare_levels`, at 100 draws.
+    alpha : float
+    level : str
+        The level that the verdict rests on.
+    notes : tuple of str
+        What limits the verdict.
+    fit : Fit
+    """
+
+    table: pd.DataFrame
+    levels: pd.DataFrame
+    alpha: float
+    level: str
+    notes: tuple[str, ...]
+    fit: Fit
+
+    @property
+    def passed(self) -> bool:
+        """Whether no misfit was found, which does not show that the model is right."""
+        return not self.table["flagged"].any()
+
+    def plot(self, **keywords: Any) -> Any:
+        """Draw one page that opens on what was flagged; see `plot_report`."""
+        from ordcheck.plots.page import plot_report
+
+        return plot_report(self, **keywords)
+
+    def _headline(self) -> str:
+        tests, flagged = (self.table["df"] > 0) & self.table["decides"], self.table["flagged"].sum()
+        verdict = f"misfit found by {flagged} of" if flagged else "no misfit found in"
+        scope = f"{tests.sum()} tests at the {self.level} level, alpha = {self.alpha:g}"
+        return f"{self.fit.records.response}: {verdict} {scope}"
+
+    def _findings(self) -> list[tuple[str, str]]:
+        """Return a title and a sentence for each test that found something."""
+        return [
+            (f"{row.check}, {row.variable} ({row.level}, {_p(row.pvalue)})", row.finding)
+            for row in self.table[self.table["pvalue"] < self.alpha].itertuples()
+        ]
+
+    def _remarks(self) -> list[str]:
+        remarks = list(self.notes)
+        for start, lead in [
+            (
+                "fits this pattern by construction",
+                "No power, as the model fits them by construction",
+            ),
+            ("too few records", "No power, for want of records"),
+            ("Too few effective draws", "Too few effective draws support"),
+            ("within Monte Carlo error", "Within Monte Carlo error of alpha"),
+        ]:
+            rows = self.table[self.table["finding"].str.contains(start, regex=False)]
+            if len(rows):
+                remarks.append(f"{lead}: {'; '.join(rows['check'] + ', ' + rows['variable'])}.")
+        return remarks
+
+    def _scores(self) -> pd.DataFrame:
+        def cell(name: str) -> pd.Series:
+            ends = self.levels[[name, f"{name}_lower", f"{name}_upper"]]
+            return ends.apply(lambda row: "{:.3f} [{:.3f}, {:.3f}]".format(*row), axis=1)
+
+        names = ("brier", "log_score", "calibration_error")
+        return pd.DataFrame({name: cell(name) for name in names}).rename_axis(None)
+
+    def _caption(self) -> str:
+        return (
+            f"Scores by level, with {self.levels.attrs['ci_prob']:.0%} intervals. Lower is better; "
+            "the conditional level has seen its own records, so its lead is not misfit."
+        )
+
+    def __repr__(self) -> str:
+        def paragraph(text: str, indent: str = "") -> str:
+            return textwrap.fill(text, 96, initial_indent=indent, subsequent_indent=indent)
+
+        parts = [f"ordcheck.Report for {self._headline()}"]
+        parts += [f"* {title}\n{paragraph(text, '  ')}" for title, text in self._findings()]
+        parts += map(paragraph, self._remarks())
+        parts.append(f"{paragraph(self._caption())}\n{self._scores().to_string()}")
+        return "\n\n".join(parts)
+
+    def _repr_html_(self) -> str:
+        findings = "".join(
+            f"<li><strong>{escape(title)}</strong><br>{escape(text)}</li>"
+            for title, text in self._findings()
+        )
+        remarks = "".join(f"<p>{escape(text)}</p>" for text in self._remarks())
+        everything = self.table[["check", "variable", "level", "pvalue", "flagged", "finding"]]
+        with pd.option_context("display.max_colwidth", None):
+            table = everything.to_html(index=False, float_format="{:.2g}".format, border=0)
+        return (
+            '<div class="tex2jax_ignore mathjax_ignore">'
+            f"<h4>{escape(self._headline())}</h4><ul>{findings}</ul>{remarks}"
+            f"<details><summary>All tests</summary>{table}</details>"
+            f"<p>{escape(self._caption())}</p>{self._scores().to_html(border=0)}</div>"
+        )
+
+
+def _p(pvalue: float) -> str:
+    return "p < 1e-12" if pvalue < 1e-12 else f"p = {pvalue:.2g}"

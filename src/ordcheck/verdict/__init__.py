@@ -1,0 +1,1 @@
+"""The tests behind `check`, and the sentences that report them."""

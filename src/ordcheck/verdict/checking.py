@@ -1,0 +1,215 @@
+"""Running every test, and sharing the false-alarm rate among them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Unpack
+
+import numpy as np
+import pandas as pd
+
+from ordcheck.diagnostics.history import History
+from ordcheck.diagnostics.intervals import probability
+from ordcheck.diagnostics.metrics import level_table
+from ordcheck.diagnostics.run import Options, Run
+from ordcheck.diagnostics.strata import as_names
+from ordcheck.errors import listing
+from ordcheck.fit import LEVELS
+from ordcheck.integration.pilot import NotConvergedError
+from ordcheck.integration.randomness import Randomness, Seed
+from ordcheck.report import Report
+from ordcheck.verdict import wording
+from ordcheck.verdict.calibration_probes import calibration_probes
+from ordcheck.verdict.covariate_probes import cell_probe, covariate_probes, time_variable
+from ordcheck.verdict.dependence_probes import dependence_probes
+from ordcheck.verdict.effect_tests import effect_answers
+from ordcheck.verdict.probe import Answer, Question, answer
+from ordcheck.verdict.views import View
+
+_TEST_DRAWS, _SIDE_DRAWS, _COMPARISON_DRAWS, _SAMPLE_DRAWS = 1000, 400, 100, 8
+_SHARES = {
+    "calibration": 0.10,
+    "time": 0.22,
+    "covariate": 0.14,
+    "proportional odds": 0.26,
+    "dependence": 0.20,
+    "effects": 0.08,
+}
+
+
+def check(
+    fit: Any,
+    *,
+    by: str | Sequence[str] | None = None,
+    alpha: float = 0.05,
+    ci_prob: float | None = None,
+    random_seed: Seed = None,
+    **options: Unpack[Options],
+) -> Report:
+    """Test the model, and say what is wrong and where.
+
+    The tests cover calibration per cutpoint; residuals by time, by covariate, and by time within
+    groups; proportional odds; serial dependence; and the effects' distribution. They allow for
+    estimation, for dependence within subjects and for their own number. They rest on the
+    sequential level, or on the conditional one if the fit has no time.
+
+    Parameters
+    ----------
+    fit : Fit, InferenceData or DataTree
+    by : str or sequence of str, optional
+        Columns to test besides those that the model uses.
+    alpha : float
+        The chance of any false alarm.
+    ci_prob : float, optional
+        For the level comparison; by default ArviZ's ``stats.ci_prob``.
+    random_seed : int or numpy.random.Generator, optional
+        It affects the verdict only where a subject has several records at one time.
+    **options
+        See `Options`. By default the tests use 1,000 draws, and a `tolerance` that is small
+        beside their sampling error.
+
+    Returns
+    -------
+    Report
+    """
+    alpha, ci_prob = probability("alpha", alpha), probability("ci_prob", ci_prob)
+    whole = Run.of(fit, options)
+    fit, records = whole.fit, whole.fit.records
+    tolerance = whole.tolerance or float(np.clip(0.25 / np.sqrt(len(records)), 1e-3, 5e-3))
+    run = replace(whole.thinned(options.get("num_samples") or _TEST_DRAWS), tolerance=tolerance)
+    names = [n for n in dict.fromkeys([*fit.covariates, *as_names(by)]) if n != records.time]
+    random, history = Randomness.of(fit, random_seed), History(records) if records.time else None
+    level, notes = _deciding_level(run)
+
+    sample = run.thinned(_SAMPLE_DRAWS)
+    predictor = run.predictor(level)
+    (predicted,) = sample.collect(
+        lambda b: [predictor.predict(b).cumulative], predictor.cost, level
+    )
+    learning = history if level == "sequential" and fit.integrated else None
+    probes = [*calibration_probes(records, predicted), *covariate_probes(records, names, learning)]
+    probes += dependence_probes(records, history) if history else []
+    rows = _rows([*answer(run, level, probes, random), *effect_answers(whole)], alpha)
+    rows.append(_validity_row(run, level))
+    beside = replace(run.thinned(_SIDE_DRAWS), tolerance=whole.tolerance or 1e-3)
+    if history and fit.integrated and _is_available(beside, "marginal"):
+        rows.append(_marginal_row(beside, history, random, alpha, len(probes)))
+
+    few = run.thinned(_COMPARISON_DRAWS)
+    compared = [name for name in (LEVELS[i] for i in (0, 3, 2, 1)) if _is_available(few, name)]
+    table = pd.DataFrame(rows).sort_values(
+        ["decides", "pvalue"], ascending=[False, True], kind="stable"
+    )
+    levels = level_table(few, compared, ci_prob)
+    return Report(table.reset_index(drop=True), levels, alpha, level, tuple(notes), fit)
+
+
+def _is_available(run: Run, level: str) -> bool:
+    try:
+        return not run.fit.refusal(level) and bool(run.predictor(level))
+    except NotConvergedError:
+        return False
+
+
+def _deciding_level(run: Run) -> tuple[str, list[str]]:
+    """Return the level that the verdict rests on, and what limits the verdict."""
+    fit, notes = run.fit, []
+    level = "sequential" if _is_available(run, "sequential") else "conditional"
+    if level == "conditional" and fit.refusal(level):
+        run.predictor("sequential")  # new subjects have no other level to rest on: say why not
+    if not fit.records.time:
+        notes.append(
+            "No time was given, so the verdict rests on the conditional level, and trends in time "
+            "and serial dependence were not tested. Pass time= to the reader."
+        )
+    elif level == "conditional":
+        reason = fit.refusal("sequential") or "its integral does not converge."
+        notes.append(f"The verdict rests on the conditional level, not the sequential: {reason}")
+    if fit.external:
+        notes.append("These records are new to the posterior, so this is external validation.")
+    if fit.crossed:
+        notes.append(f"Effects held at their draws, not integrated: {listing(fit.crossed)}.")
+    return level, notes
+
+
+def _rows(answers: Sequence[Answer], alpha: float) -> list[dict[str, Any]]:
+    """Share alpha among the kinds of test, and then within each, leaving out the powerless."""
+    weights = Counter[str]()
+    for a in answers:
+        weights[a.question.kind] += a.question.weight * bool(a.outcome.df)  # type: ignore[assignment]
+    whole = sum(_SHARES[kind] for kind in +weights)
+
+    def share(a: Answer) -> float:
+        kind = a.question.kind
+        return _SHARES[kind] / whole * a.question.weight / weights[kind] if a.outcome.df else 1.0
+
+    return [_row(a, share(a), alpha) for a in answers]
+
+
+def _row(a: Answer, share: float, alpha: float) -> dict[str, Any]:
+    """Adjust a p-value for its share of alpha, as Sidak does."""
+    raw = a.outcome.pvalue
+    pvalue = float(-np.expm1(np.log1p(-raw) / share)) if raw < 1 else 1.0
+    mcse = a.outcome.mcse * (1 - pvalue) / (1 - raw) / share if raw < 1 else 0.0
+    return {
+        "check": a.question.check,
+        "variable": a.question.variable,
+        "level": a.level,
+        "pvalue": pvalue,
+        "flagged": pvalue < alpha,
+        "finding": wording.sentence(a, pvalue, mcse, alpha),
+        "kind": a.question.kind,
+        "decides": True,
+        "cutpoint": a.finding.cutpoint,
+        "stratum": a.finding.stratum,
+        "region": a.finding.region,
+        "raw_pvalue": raw,
+        "mcse": mcse,
+        "df": a.outcome.df,
+        "fitted_share": a.outcome.fitted_share,
+    }
+
+
+def _validity_row(run: Run, level: str) -> dict[str, Any]:
+    """Report responses that the model calls impossible; invalid probabilities are refused."""
+    few, predictor, records = run.thinned(_COMPARISON_DRAWS), run.predictor(level), run.fit.records
+    (zeros,) = few.total(
+        lambda b: [(predictor.predict(b).log_observed() < -600).sum(axis=0)], predictor.cost, level
+    )
+    finding = "The probabilities are ordered, finite and positive for every response."
+    if zeros.any():
+        finding = (
+            f"The responses of {np.count_nonzero(zeros)} records ({listing(records.obs[zeros > 0])}) "
+            "have a probability of zero, or too close to it to compute."
+        )
+    return {
+        "check": "validity",
+        "variable": records.response,
+        "level": level,
+        "pvalue": float(not zeros.any()),
+        "flagged": bool(zeros.any()),
+        "finding": finding,
+        "kind": "validity",
+        "decides": True,
+        "stratum": "",
+        "region": {},
+        "df": 0,
+    }
+
+
+def _marginal_row(
+    run: Run, history: History, random: Randomness, alpha: float, n_tests: int
+) -> dict[str, Any]:
+    """Show the marginal residuals by time beside the verdict, which they never decide."""
+    records = run.fit.records
+    question = Question("residuals by time and cutpoint", "time", str(records.time), 1)
+    probe = cell_probe(question, View(records, [time_variable(records).stratum]))
+    row = _row(answer(run, "marginal", [probe], random)[0], 1 / n_tests, alpha)
+    notes = [
+        row["finding"],
+        wording.dropout_note(records, history),
+        "This does not decide the verdict.",
+    ]
+    return row | {"flagged": False, "decides": False, "finding": " ".join(filter(None, notes))}

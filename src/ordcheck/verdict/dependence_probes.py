@@ -1,0 +1,65 @@
+"""Tests of the residuals against the subject's earlier residuals."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from ordcheck.diagnostics.history import History
+from ordcheck.fit import Records
+from ordcheck.formula.expr import Array
+from ordcheck.verdict.covariate_probes import LOCATION_ONLY, time_variable, unlearnt
+from ordcheck.verdict.probe import Finding, Probe, Question
+from ordcheck.verdict.scores import FIRST_CUTPOINT, LOCATION, Scores
+from ordcheck.verdict.views import event, points
+
+
+def dependence_probes(records: Records, history: History) -> Iterator[Probe]:
+    """Yield the tests of correlation with the last visit, and of subjects' own trends."""
+    clock = unlearnt(time_variable(records).trend, history)[0]
+    reach = np.sqrt(history.earlier(clock**2).max().clip(1e-12))
+
+    def last_visit(scores: Scores) -> Array:
+        return history.lagged(scores.observed[LOCATION])
+
+    def own_trend(scores: Scores) -> Array:
+        return clock * history.earlier(clock * scores.observed[LOCATION]) / reach
+
+    name = str(records.time)
+    if history.rank.max() >= 1:
+        question = Question("serial dependence", "dependence", name, 1)
+        yield _probe(
+            records, history, question, last_visit, "after a response above its prediction"
+        )
+    if history.rank.max() >= 2:
+        question = Question("serial dependence of trends", "dependence", name, 1)
+        after = "where a subject's own trend so far points above the prediction"
+        yield _probe(records, history, question, own_trend, after)
+
+
+def _probe(
+    records: Records,
+    history: History,
+    question: Question,
+    past: Callable[[Scores], Array],
+    when: str,
+) -> Probe:
+    pairs = np.count_nonzero(history.rank)
+
+    def detail(scores: Scores) -> Array:
+        return np.einsum("di,kdi->dk", np.sign(past(scores)), scores.observed[FIRST_CUTPOINT:])
+
+    def describe(sums: Array) -> Finding:
+        k = int(np.abs(sums).argmax())
+        advice = (
+            "within-subject dependence is stronger than modelled, as with a missing random slope or "
+            "serial correlation"
+            if sums[k] < 0
+            else "within-subject dependence is weaker than modelled"
+        )
+        text = (
+            f"{when}, {event(records, k)} is {points(sums[k] / pairs)} frequent than predicted at "
+            "the next visit, and the reverse where it is below"
+        )
+        return Finding(text, records.categories[k], advice=advice)
+
+    return Probe(question, lambda scores: past(scores)[None], LOCATION_ONLY, 0.2, detail, describe)
