@@ -126,7 +126,7 @@ def apply(function: Callable[..., Any], *operands: Expr | float) -> Expr:
     args = tuple(x if isinstance(x, Expr) else data(x) for x in operands)
     if all(is_number(arg) for arg in args):
         with np.errstate(all="ignore"):
-            return data(function(*(known_values(arg) for arg in args)))
+            return data(np.squeeze(function(*map(known_values, args))))
     if (simpler := _simplify(function, args)) is not None:
         return simpler
     latents = frozenset[int]().union(*(arg.latents for arg in args))

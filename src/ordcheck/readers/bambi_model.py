@@ -43,7 +43,9 @@ def from_bambi(
     from ordcheck.readers.graph.reading import read_model  # imports PyMC, which is slow
 
     if getattr(model, "backend", None) is None:
-        raise OrdcheckError("from_bambi needs the bambi.Model that was fitted, after fit or build.")
+        raise OrdcheckError(
+            "from_bambi needs the bambi.Model that was fitted; for a PyMC model use from_pymc."
+        )
     if model.family.name not in _FAMILIES:
         raise OrdcheckError(
             f"Bambi's {model.family.name!r} family is not ordinal; use {listing(_FAMILIES)}."

@@ -14,7 +14,7 @@ from ordcheck.fit import Records
 from ordcheck.formula.expr import Array
 from ordcheck.partitions import codes, count, determines, joint_codes
 
-_ENOUGH_RECORDS, _MAX_ORDERS = 3000, 6
+_ENOUGH_RECORDS, _ENOUGH_PAIRS, _MAX_ORDERS = 3000, 30, 6
 
 
 def find_lagged_input(records: Records, inputs: Mapping[str, Array]) -> str | None:
@@ -73,13 +73,16 @@ class _History:
         self._innocent = [visit, y[self._later], joint_codes([visit, y[self._later]], len(visit))]
 
     def decides(self, values: Array) -> bool:
-        """Tell whether the history decides the values, or which of them are zero."""
-        for x in values[self._later], values[self._later] == 0:
-            counts = [_disagreements(key, x) for key in self._innocent]
-            usual = min(
-                misses / max(pairs, 1) for misses, pairs in counts[: 2 + (counts[2][1] > 30)]
-            )
-            if any(_beyond_chance(*_disagreements(key, x), usual) for key in self._keys):
+        """Tell whether the history decides the values, which are zero, or those that are not.
+
+        The last two find a lagged response that was multiplied by another covariate.
+        """
+        values, everywhere = values[self._later], slice(None)
+        for x, kept in (values, everywhere), (values == 0, everywhere), (values, values != 0):
+            counts = [_disagreements(key[kept], x[kept]) for key in self._innocent]
+            measured = counts if counts[2][1] > _ENOUGH_PAIRS else counts[:2]
+            usual = min(misses / max(pairs, 1) for misses, pairs in measured)
+            if any(_beyond_chance(*_disagreements(k[kept], x[kept]), usual) for k in self._keys):
                 return True
         return False
 

@@ -190,10 +190,16 @@ def _lookups(
         both = [pd.concat([old[name].astype(object), new[name].astype(object)]) for name in names]
         key = joint_codes(both, len(old) + len(new))
         before, after = key[: len(old)], key[len(old) :]
-        if count(before) <= len(old) / 2 and determines(before, values):
+        if determines(before, values) and _is_confirmed(before, values):
             known = np.full(key.max() + 1, np.nan)
             known[before] = values
             yield known[after]
+
+
+def _is_confirmed(key: Array, values: Array) -> bool:
+    """Tell a real lookup from a chance one: its less common values must recur at their keys."""
+    uncommon = values != pd.Series(values).mode()[0]
+    return count(values) == 1 or uncommon.sum() - count(key[uncommon]) >= max(3, uncommon.sum() / 3)
 
 
 def _pair_lookups(values: Array, old: pd.DataFrame, new: pd.DataFrame) -> Iterator[Array]:

@@ -17,6 +17,7 @@ from ordcheck.formula.algebra import correlate, whiten
 from ordcheck.formula.expr import Array, Expr
 from ordcheck.formula.form import Form
 from ordcheck.formula.links import LINKS
+from ordcheck.formula.program import Program
 from ordcheck.partitions import determines
 from ordcheck.readers import containers, tables
 from ordcheck.readers import xarray_formula as xf
@@ -141,12 +142,7 @@ def _read(
     subject, subjects = tables.read_subjects(tables.column_of(table, model.subject, "subject"))
     names = _Names(posterior, table, model, external)
     cutpoints = _cutpoints(names.read(model.cutpoints), table, len(data), external)
-    predictor = names.read(model.predictor)
-    if predictor.ndim:
-        raise OrdcheckError(
-            f"The predictor has further dims of shape {predictor.shape}; it must be one number "
-            "per draw and record. Select or sum over them, as in v.beta.sel(coef='dose')."
-        )
+    predictor = names.read(model.predictor, scalar=True)
     values, labels = tables.read_categories(responses, model.categories, len(cutpoints) + 1)
     y = tables.encode_response(table[model.response], values)
     records = tables.make_records(
@@ -159,6 +155,7 @@ def _read(
         own = {label: x for name in members for label, x in names.effects[name].items()}
         mean, factor = law._gaussian(names.read, len(own))
         _require_subject_level([*mean, *(x for row in factor for x in row)], subject, members)
+        _require_scales([row[i] for i, row in enumerate(factor)], names.draws(), len(y), members)
         z = [expr.latent(len(fresh) + i) for i in range(len(own))]
         fresh |= dict(zip(own.values(), correlate(mean, factor, z), strict=True))
         scores = zip(own, whiten(mean, factor, list(own.values())), strict=True)
@@ -214,6 +211,15 @@ def _require_subject_level(roots: list[Expr], subject: Array, names: Sequence[st
             )
 
 
+def _require_scales(scales: list[Expr], draws: Draws, size: int, names: Sequence[str]) -> None:
+    if not (Program(scales).table(draws.block(draws.spread(16)), size) >= 0).all():
+        raise OrdcheckError(
+            f"The distribution of {listing(names)} has a negative or NaN standard deviation, or a "
+            "covariance that is not positive definite. Check what random_effects names; for a log "
+            "SD, give Normal(sd=lambda v: np.exp(v.log_sd))."
+        )
+
+
 class _Names:
     """What the names in the user's formulas stand for."""
 
@@ -232,10 +238,10 @@ class _Names:
     def draws(self) -> Draws:
         return Draws(self._variables, self._posterior)
 
-    def read(self, quantity: Quantity) -> Array:
+    def read(self, quantity: Quantity, *, scalar: bool = False) -> Array:
         """Return a name, number or formula as an array of expressions."""
         if callable(quantity):
-            return xf.translate(quantity, self._symbol, self.draws, len(self._table))
+            return xf.translate(quantity, self._symbol, self.draws, len(self._table), scalar=scalar)
         if not isinstance(quantity, str):
             return np.vectorize(expr.data, otypes=[object])(quantity)
         shape = self._variable(quantity).shape[2:]

@@ -30,8 +30,8 @@ class Symbol:
 
 
 def _labelled(values: Array) -> xr.DataArray:
-    kept = [axis for axis, size in zip(_AXES, values.shape, strict=True) if size != 1]
-    return xr.DataArray(values.squeeze(), dims=kept)
+    kept = [axis for axis, size in zip(_AXES, np.shape(values), strict=False) if size != 1]
+    return xr.DataArray(np.squeeze(values), dims=kept)
 
 
 def column_symbol(column: pd.Series) -> Symbol:
@@ -106,7 +106,12 @@ def _as_data_array(result: Any) -> xr.DataArray:
 
 
 def translate(
-    formula: Formula, symbol: Callable[[str], Symbol], draws: Callable[[], Draws], size: int
+    formula: Formula,
+    symbol: Callable[[str], Symbol],
+    draws: Callable[[], Draws],
+    size: int,
+    *,
+    scalar: bool = False,
 ) -> Array:
     """Return a formula as expressions, in an array with the shape of its further dims."""
     used: dict[str, Symbol] = {}
@@ -118,7 +123,13 @@ def translate(
 
     with np.errstate(all="ignore"):
         result = _as_data_array(formula(_Namespace(trial)))
-    shape = tuple(length for dim, length in result.sizes.items() if dim not in _AXES)
+    further = [dim for dim in result.dims if dim not in _AXES]
+    if scalar and further:
+        raise OrdcheckError(
+            f"The predictor has the further dims {listing(further)}; it must be one number per "
+            "draw and record. Select or sum over them, as in v.beta.sel(coef='dose')."
+        )
+    shape = tuple(result.sizes[dim] for dim in further)
     builders, args = {}, list[Expr]()
     for name, found in used.items():
         builders[name] = found.build, slice(len(args), len(args) + len(found.args))

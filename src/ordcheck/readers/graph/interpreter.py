@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from pytensor.compile.builders import OpFromGraph
@@ -71,13 +71,20 @@ class Interpreter:
 def _root(variable: Any) -> Tensor:
     if isinstance(variable, Constant):
         return Tensor.constant(variable.data)
-    if isinstance(variable.type, RandomType) or not hasattr(variable, "get_value"):
-        raise OrdcheckError(
-            "The response depends on a random draw or an input that is neither data nor a variable "
-            "of the model, as with pm.Minibatch or an unnamed .dist(). Build the model on the "
-            "full data, with every random variable named."
-        )
+    if isinstance(variable.type, RandomType):
+        # What is drawn from it has a shape that may be read; its elements have no expression.
+        return Tensor(np.random.default_rng(0), _refuse_unknown_input, frozenset(["a random draw"]))
+    if not hasattr(variable, "get_value"):
+        _refuse_unknown_input()
     return Tensor.constant(variable.get_value(), variable.name)
+
+
+def _refuse_unknown_input(*_: Any) -> NoReturn:
+    raise OrdcheckError(
+        "The response depends on a random draw or an input that is neither data nor a variable of "
+        "the model, as with pm.Minibatch or an unnamed .dist(). Build the model on the full data, "
+        "with every random variable named."
+    )
 
 
 def _opaque(node: Any, inputs: Sequence[Tensor], value: Any, output: int) -> Tensor:

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pymc as pm
 from pymc.distributions.transforms import _default_transform
-from scipy import special
 
 from ordcheck.formula import algebra, expr
 from ordcheck.formula.expr import ZERO, Array, Expr, apply
 from ordcheck.formula.program import Program
+from ordcheck.readers.graph import quantile_functions as qf
 from ordcheck.readers.graph.interpreter import Interpreter
+from ordcheck.readers.graph.quantile_functions import STANDARD_FORMS
 from ordcheck.readers.graph.tensor import Tensor
 
 NewLatent = Callable[..., Expr]
@@ -25,46 +25,6 @@ _MAX_CORRELATED = 16
 
 class UnknownLawError(Exception):
     """The effect has no distribution that can be integrated; the message says why."""
-
-
-def _uniform(z: Array) -> Array:
-    return special.ndtr(np.clip(z, -7.5, 7.5))
-
-
-def _normal(probability: Array) -> Array:
-    return special.ndtri(np.clip(probability, 1e-300, 1 - 1e-16))
-
-
-def _student_quantile(z: Array, nu: Array) -> Array:
-    return -np.sign(z) * special.stdtrit(nu, special.ndtr(-np.abs(z)))
-
-
-def _student_scale(z: Array, nu: Array) -> Array:
-    return np.sqrt(nu / special.chdtri(nu, _uniform(z)))
-
-
-def _skew_quantile(z: Array, alpha: Array) -> Array:
-    from scipy.stats import skewnorm
-
-    return skewnorm.ppf(_uniform(z), alpha)
-
-
-def _skew_cdf(x: Array, alpha: Array) -> Array:
-    return special.ndtr(x) - 2 * special.owens_t(x, alpha)
-
-
-@dataclass(frozen=True, eq=False)
-class _Bisection:
-    """Inverts a log distribution function."""
-
-    log_cdf: Program
-
-    def __call__(self, probability: Array, *inputs: Array) -> Array:
-        position, target = np.zeros(()), np.log(probability)
-        for step in 16 * 0.5 ** np.arange(44):
-            (reached,) = self.log_cdf.run([np.sinh(position), *inputs])
-            position = position + np.where(reached >= target, -step, step)
-        return np.sinh(position)
 
 
 class Law:
@@ -91,7 +51,8 @@ class Law:
         """Return the law of a model's free variable, unless a transform reshapes it."""
         rv = model[name]
         transform, default = model.rvs_to_transforms[rv], _default_transform(rv.owner.op, rv)
-        same_bounds = getattr(transform, "args_fn", 0) is getattr(default, "args_fn", 0)
+        bounds = (getattr(t, "args_fn", None) for t in (transform, default))
+        same_bounds = len({getattr(f, "__code__", None) for f in bounds}) == 1
         if transform is not None and not (type(transform) is type(default) and same_bounds):
             raise UnknownLawError(f"is reshaped by the transform {transform.name!r}")
         return cls(rv, read(rv).shape, read)
@@ -102,7 +63,7 @@ class Law:
             mean, factor = self._gaussian(block)
             z = [new() for _ in mean]
             if self._family == "MvStudentT":
-                scale = apply(_student_scale, new(), self._parameter(0, block))
+                scale = apply(qf.student_scale, new(), self._parameter(0, block))
                 z = [x * scale for x in z]
             return algebra.correlate(mean, factor, z)
         if not self.has_classes:
@@ -129,17 +90,20 @@ class Law:
             z = algebra.whiten(*self._gaussian(block), values)
             if self._family == "MvNormal":
                 return z
-            return [apply(_normal, apply(special.stdtr, self._parameter(0, block), x)) for x in z]
+            return [
+                apply(qf.normal, apply(qf.student_cdf, x, self._parameter(0, block))) for x in z
+            ]
         if self.has_classes and not self._is_mixture:
             return []
-        if self._family in ("Normal", "LogNormal", "SkewNormal"):
+        if self._family in ("Normal", "LogNormal", *STANDARD_FORMS):
+            location, scale, *shape = self._location_scale(block)
             x = apply(np.log, values[0]) if self._family == "LogNormal" else values[0]
-            z0 = (x - self._parameter(0, block)) / self._parameter(1, block)
-            if self._family != "SkewNormal":
-                return [z0]
-            return [apply(_normal, apply(_skew_cdf, z0, self._parameter(2, block)))]
+            x = (x - location) / scale
+            return [
+                apply(qf.normal, apply(STANDARD_FORMS[self._family][1], x, *shape)) if shape else x
+            ]
         log_cdf = self._through(pm.logcdf, block, values[0])
-        return [] if log_cdf is None else [apply(_normal, apply(np.exp, log_cdf))]
+        return [] if log_cdf is None else [apply(qf.normal, apply(np.exp, log_cdf))]
 
     def _parameters(self) -> list[Any]:
         node = self._rv.owner
@@ -150,6 +114,15 @@ class Law:
     def _parameter(self, number: int, block: Array) -> Expr:
         batch = self._shape[:-1] if self._is_multivariate else self._shape
         return self._read(self._parameters()[number]).spread(batch, block)
+
+    def _location_scale(self, index: Array) -> list[Expr]:
+        """Return the location, the scale, and the parameters of the standardised distribution."""
+        given = [self._parameter(i, index) for i in range(len(self._parameters()))]
+        if self._family == "StudentT":
+            return [*given[1:], given[0]]
+        if self._family == "TruncatedNormal":
+            return [*given[:2], *((bound - given[0]) / given[1] for bound in given[2:])]
+        return given
 
     def _gaussian(self, block: Array) -> tuple[list[Expr], list[list[Expr]]]:
         mean, covariance = map(self._read, self._parameters()[-2:])
@@ -165,25 +138,21 @@ class Law:
         return [mean.spread(self._shape, e) for e in elements], algebra.cholesky(matrix)
 
     def _quantile(self, index: Array, z: Expr) -> Expr:
-        def parameter(number: int) -> Expr:
-            return self._parameter(number, index)
-
-        if self._family in ("Normal", "LogNormal"):
-            x = parameter(0) + parameter(1) * z
-            return x if self._family == "Normal" else apply(np.exp, x)
-        if self._family == "StudentT":
-            return parameter(1) + parameter(2) * apply(_student_quantile, z, parameter(0))
-        if self._family == "SkewNormal":
-            return parameter(0) + parameter(1) * apply(_skew_quantile, z, parameter(2))
+        if self._family in ("Normal", "LogNormal", *STANDARD_FORMS):
+            location, scale, *shape = self._location_scale(index)
+            x = location + scale * (
+                apply(STANDARD_FORMS[self._family][0], z, *shape) if shape else z
+            )
+            return apply(np.exp, x) if self._family == "LogNormal" else x
         if self._family == "DiracDelta":
-            return parameter(0)
+            return self._parameter(0, index)
         if "Flat" not in self._family:
-            probability, unknown = apply(_uniform, z), expr.latent(-1)
+            probability, unknown = apply(qf.uniform, z), expr.latent(-1)
             if (quantile := self._through(pm.icdf, index, probability)) is not None:
                 return quantile
             if (log_cdf := self._through(pm.logcdf, index, unknown)) is not None:
                 inputs = algebra.latent_free_inputs([log_cdf])
-                inverse = _Bisection(Program([log_cdf], [unknown, *inputs]))
+                inverse = qf.Bisection(Program([log_cdf], [unknown, *inputs]))
                 return apply(inverse, probability, *inputs)
         raise UnknownLawError(f"has a {self._family} distribution, with no known quantiles")
 

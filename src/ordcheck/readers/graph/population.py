@@ -58,8 +58,12 @@ def subject_effects(
 
 def _owners(structure: Structure, name: str, unit: Array, width: int) -> Array | None:
     """Return the unit that reads each block of a variable, unless units share one."""
-    rows, elements = touches(structure.uses[name])
-    return single_valued(elements // width, unit[rows], np.prod(structure.shapes[name]) // width)
+    size = np.prod(structure.shapes[name]) // width
+    for active in False, True:  # an element times a zero covariate counts, unless it is a dummy's
+        rows, elements = touches(structure.uses[name], active=active)
+        if (owners := single_valued(elements // width, unit[rows], size)) is not None:
+            return owners
+    return None
 
 
 def _coupling(structure: Structure, name: str, records: Records) -> str | None:

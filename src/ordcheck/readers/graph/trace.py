@@ -34,7 +34,7 @@ def aligned(model: Any, stored: xr.Dataset, name: str) -> xr.DataArray:
         order = found.get_indexer(wanted)
         if (order >= 0).all():
             variable = variable.isel({dim: order})
-        elif (order >= 0).any():
+        elif not found.equals(pd.RangeIndex(len(found)).map(str)):  # unless merely numbered
             raise OrdcheckError(
                 f"The labels of {name!r} along {dim!r} are not the model's: "
                 f"{listing(wanted[order < 0])} are missing. {SAME_MODEL}"
