@@ -1,0 +1,1 @@
+"""Time and memory of ordcheck: against baselines, at scale, and across its interface."""

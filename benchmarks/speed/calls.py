@@ -1,0 +1,44 @@
+"""Every public computing function, as a function of a fit and, for most, ``level=``."""
+
+from functools import partial
+
+import numpy as np
+from scipy import stats
+
+import ordcheck as oc
+
+LEVELS = ("conditional", "marginal", "sequential", "held_out")
+
+
+def quiet(function, **keywords):
+    return partial(function, progressbar=False, **keywords)
+
+
+def poisson_residuals(fit):
+    """Transform as many counts as the fit has records; this function takes no fit."""
+    return oc.randomized_quantile_residuals(np.arange(len(fit.records)) % 7, stats.poisson(3))
+
+
+BY_LEVEL = {
+    "cumulative_probabilities": quiet(oc.cumulative_probabilities),
+    "category_probabilities": quiet(oc.category_probabilities),
+    "cumulative_residuals": quiet(oc.cumulative_residuals),
+    "category_residuals": quiet(oc.category_residuals),
+    "quantile_residuals": quiet(oc.quantile_residuals, random_seed=0),
+    "calibration": quiet(oc.calibration, random_seed=0),
+    "calibration_isotonic": quiet(oc.calibration, method="isotonic", random_seed=0),
+    "residual_summary": quiet(oc.residual_summary, by="t", random_seed=0),
+    "quantile_residual_ecdf": quiet(oc.quantile_residual_ecdf, random_seed=0),
+    "calibration_metrics": quiet(oc.calibration_metrics),
+    "compare_levels": quiet(oc.compare_levels),
+    "serial_dependence": quiet(oc.serial_dependence, random_seed=0),
+    "subject_trajectories": quiet(oc.subject_trajectories),
+    "to_arviz": quiet(oc.to_arviz, random_seed=0),
+}
+CALLS = {
+    **BY_LEVEL,
+    "subject_log_likelihood": quiet(oc.subject_log_likelihood),
+    "effect_residuals": quiet(oc.effect_residuals),
+    "randomized_quantile_residuals": poisson_residuals,
+    "check": quiet(oc.check, random_seed=0),
+}
