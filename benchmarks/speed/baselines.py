@@ -41,8 +41,10 @@ def repeated_simulation(workload, n_replicates):
     n_timed, cutpoints = draws.sizes["draw"], np.arange(workload.categories - 1)
 
     def frequencies(count):
-        copies = draws.expand_dims(chain=range(count))
+        copies = draws.isel(draw=np.tile(range(n_timed), count))
+        copies = copies.assign_coords(draw=range(count * n_timed)).expand_dims(chain=[0])
         y = replicate(problem, copies).posterior_predictive["y"].to_numpy()
+        y = y.reshape(count, n_timed, -1)
         return np.stack([(y <= k).mean(axis=0) for k in cutpoints], axis=-1)
 
     frequencies(1)  # compiles
