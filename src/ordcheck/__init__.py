@@ -19,6 +19,14 @@ from ordcheck.diagnostics.summaries import calibration, residual_summary
 from ordcheck.diagnostics.trajectories import subject_trajectories
 from ordcheck.errors import OrdcheckError
 from ordcheck.fit import Fit
+from ordcheck.plots.calibration import plot_calibration
+from ordcheck.plots.dependence import plot_dependence
+from ordcheck.plots.effects import plot_effects
+from ordcheck.plots.levels import plot_levels
+from ordcheck.plots.page import plot_report
+from ordcheck.plots.quantiles import plot_quantile_residuals
+from ordcheck.plots.residuals import plot_residuals, plot_vpc
+from ordcheck.plots.subjects import plot_subjects
 from ordcheck.readers.bambi_model import from_bambi
 from ordcheck.readers.effect_laws import MvNormal, Normal
 from ordcheck.readers.posterior_only import from_arviz
@@ -45,6 +53,15 @@ __all__ = [
     "from_arviz",
     "from_bambi",
     "from_pymc",
+    "plot_calibration",
+    "plot_dependence",
+    "plot_effects",
+    "plot_levels",
+    "plot_quantile_residuals",
+    "plot_report",
+    "plot_residuals",
+    "plot_subjects",
+    "plot_vpc",
     "quantile_residual_ecdf",
     "quantile_residuals",
     "randomized_quantile_residuals",

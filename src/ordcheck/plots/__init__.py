@@ -1,0 +1,1 @@
+"""Drawing the public results. Matplotlib is imported only once something is drawn."""

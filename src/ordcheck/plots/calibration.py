@@ -1,0 +1,90 @@
+"""The calibration plot."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Unpack
+
+from ordcheck.diagnostics.run import Level, Options
+from ordcheck.diagnostics.strata import as_names
+from ordcheck.diagnostics.summaries import calibration
+from ordcheck.formula.expr import Array
+from ordcheck.integration.randomness import Seed
+from ordcheck.plots import facets
+from ordcheck.plots.flags import require_report
+from ordcheck.plots.inputs import given, is_result, read_fit, result_of
+from ordcheck.report import Report
+
+_ISOTONIC_BINS, _X_LABEL = 25, "predicted probability"
+
+
+def plot_calibration(
+    fit: Any,
+    *,
+    level: Level = None,
+    bins: Any = None,
+    by: str | Sequence[str] | None = None,
+    method: str | None = None,
+    ci_prob: float | None = None,
+    envelope_prob: float | None = None,
+    random_seed: Seed = None,
+    report: Report | None = None,
+    difference: bool = True,
+    overlay: bool | None = None,
+    credible: bool = False,
+    ax: Any = None,
+    **options: Unpack[Options],
+) -> Array:
+    """Plot calibration, with a panel for each cutpoint and level.
+
+    If the model is right, all of a level's points lie in the shaded ``simultaneous_band`` with
+    probability `envelope_prob`. Points outside it are ringed, and sparse ones are hollow. Bars at
+    the foot show the numbers of records.
+
+    Parameters
+    ----------
+    fit : Fit, InferenceData, DataTree or xarray.Dataset
+        A fit, or the result of `calibration` or a selection from it. With a result, the keywords
+        that would compute one are refused.
+    level, bins, by, method, ci_prob, envelope_prob, random_seed, **options
+        As for `calibration`, but the isotonic method has 25 bins by default.
+    report : Report, optional
+        Points at what `check` flagged, and makes the report's level the default.
+    difference : bool
+        Whether y is observed minus predicted; otherwise it is observed, around the diagonal.
+    overlay : bool, optional
+        Whether the levels share panels. By default they do only if there would be over 24.
+    credible : bool
+        Whether to add credible intervals, which are not a test. Giving `ci_prob` adds them too.
+    ax : Axes, array of Axes, Figure or SubFigure, optional
+        Axes to draw in, one for each panel, row by row; or an empty figure to fill, which should
+        have the constrained layout.
+
+    Returns
+    -------
+    numpy.ndarray of matplotlib.axes.Axes
+        Two-dimensional, with a column for each cutpoint and a row for each group and level. With
+        a single cutpoint the groups, or else the levels, take the columns.
+    """
+    require_report(report, optional=True)
+    keywords = given(level=level, bins=bins, by=by, method=method, ci_prob=ci_prob)
+    keywords |= given(envelope_prob=envelope_prob, random_seed=random_seed, **options)
+    if not is_result(fit):
+        fit, by_name = read_fit(fit, keywords), bins if isinstance(bins, dict) else {}
+        facets.require_few_groups(fit, as_names(by), by_name, "cumulative")
+        keywords.setdefault("level", report and report.level)
+        if method == "isotonic" and (bins is None or bins is by_name):
+            keywords["bins"] = {"bin": _ISOTONIC_BINS} | by_name
+    means = facets.cell_means(result_of(fit, calibration, "bin", keywords), report)
+    panels, credible = facets.Facets.of(means, "bin", overlay, ax), credible or bool(ci_prob)
+    facets.draw_residuals(panels, credible, lifted=not difference)
+    if not difference:
+        for one in panels.grid.axes.flat:
+            one.set_xlim(-0.04, 1.04)
+        panels.grid.share(x=_X_LABEL)
+        return panels.finish("observed proportion", (-0.15, 1.1))
+    for one in panels.grid.axes.flat:  # not shared: a panel's predictions may span little of 0 to 1
+        one.locator_params("x", nbins=4, steps=[1, 2, 5, 10])
+        one.margins(x=0.08)
+    panels.grid.label("x", _X_LABEL)
+    return panels.finish(facets.residual_label(means), facets.residual_limits(means, credible))

@@ -1,0 +1,112 @@
+"""A report on one page."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Unpack
+
+from ordcheck.diagnostics.run import Options, Run
+from ordcheck.errors import OrdcheckError
+from ordcheck.integration.randomness import Seed
+from ordcheck.plots import views
+from ordcheck.plots.flags import require_report
+from ordcheck.plots.grid import new_figure
+from ordcheck.plots.style import zoom
+from ordcheck.plots.text import LITERAL, characters
+from ordcheck.report import Report, _p
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_WIDTH, _INDENT, _LINE_SPACING = 10.0, 0.015, 1.35
+_MOST_PICTURES, _DRAWS = 5, 1000
+
+
+@dataclass(frozen=True)
+class _Paragraph:
+    """Text across the page, with some inches of space above it."""
+
+    text: str
+    size: float = 10.0
+    weight: str = "normal"
+    space: float = 0.04
+
+    @property
+    def lines(self) -> list[str]:
+        room = characters(_WIDTH * (0.9 if self.weight == "bold" else 1.0), self.size)
+        unbroken = re.sub(" (<=|=|<) ", "\0\\1\0", self.text)
+        return [line.replace("\0", " ") for line in textwrap.wrap(unbroken, room)]
+
+    @property
+    def height(self) -> float:
+        return self.space + len(self.lines) * self.size * _LINE_SPACING / 72
+
+    def draw(self, ax: Any) -> None:
+        font = {"fontsize": self.size * zoom(), "fontweight": self.weight}
+        top = 1 - self.space / self.height
+        ax.text(_INDENT, top, "\n".join(self.lines), va="top", **font, **LITERAL)
+
+
+def plot_report(report: Report, *, random_seed: Seed = None, **options: Unpack[Options]) -> Figure:
+    """Draw a report on one page: each finding's sentences above the plot that shows it.
+
+    The page opens on the strongest finding. With few findings or none, it goes on to residuals
+    by time, calibration, serial dependence and the effects. Plots are at the report's level,
+    except that effects are always conditional.
+
+    Parameters
+    ----------
+    report : Report
+        The result of `check`.
+    random_seed : int or numpy.random.Generator, optional
+    **options
+        See `Options`. By default the plots use 1,000 draws, as `check` does.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+    """
+    from ordcheck.plots.sheet import Sheet
+
+    require_report(report)
+    options.setdefault("num_samples", _DRAWS)
+    Run.of(report.fit, options)  # a bad option is an error, not a remark on the page
+    blocks: list[_Paragraph | views.Picture] = [_Paragraph(report._headline(), 13, "bold", 0.15)]
+    if report.passed:
+        blocks.append(_Paragraph("Finding no misfit does not show that the model is right."))
+    blocks += map(_Paragraph, report.notes)
+    for i, topic in enumerate(views.topics(report)):
+        blocks += _sentences(topic)
+        blocks += _illustration(report, topic, random_seed, options) if i < _MOST_PICTURES else []
+    heights = [block.height for block in blocks]
+    figure = new_figure(_WIDTH, sum(heights), FigureClass=Sheet)
+    places = figure.subfigures(len(blocks), height_ratios=heights, squeeze=False, hspace=0)
+    for block, place in zip(blocks, places.flat, strict=True):
+        block.draw(ax=place)
+    return figure
+
+
+def _sentences(topic: views.Topic) -> list[_Paragraph]:
+    """Return a heading, and each finding once, after the tests that made it."""
+    name = {"dependence": "serial dependence"}.get(topic.name, topic.name)
+    by = f" by {' and '.join(topic.variables)}" * bool(topic.variables)
+    verdict = "Flagged" if topic.flagged else "Not flagged"
+    paragraphs = [_Paragraph(f"{verdict}: {name}{by}", 11, "bold", 0.2)]
+    for finding, rows in topic.shown.groupby("finding", sort=False):
+        tests = "; ".join(f"{r.check}, {r.variable}, {_p(r.pvalue)}" for r in rows.itertuples())
+        paragraphs.append(_Paragraph(f"{finding} [{tests}]"))
+    return paragraphs
+
+
+def _illustration(
+    report: Report, topic: views.Topic, seed: Seed, options: Options
+) -> list[_Paragraph | views.Picture]:
+    try:
+        picture = views.picture(report, topic, seed, options)
+    except OrdcheckError as refusal:
+        return [_Paragraph(f"This cannot be plotted. {refusal}")]
+    if picture is None:
+        return []
+    return [_Paragraph(picture.remark), picture] if picture.remark else [picture]

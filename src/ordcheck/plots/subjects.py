@@ -1,0 +1,99 @@
+"""The plot of single subjects' trajectories."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from graphlib import TopologicalSorter
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, Unpack
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ordcheck.diagnostics.run import Level, Options
+from ordcheck.diagnostics.trajectories import subject_trajectories
+from ordcheck.formula.expr import Array
+from ordcheck.plots import marks
+from ordcheck.plots.axis import Axis
+from ordcheck.plots.grid import Grid, require_few_panels
+from ordcheck.plots.inputs import each_level, given, is_result, read_fit, result_of
+from ordcheck.plots.style import LOOKS
+from ordcheck.plots.text import LITERAL, percent, shorten_all, value_label
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def plot_subjects(
+    fit: Any,
+    subjects: int | Sequence[Any] | None = None,
+    *,
+    level: Level = None,
+    ci_prob: float | None = None,
+    ax: Any = None,
+    **options: Unpack[Options],
+) -> Array:
+    """Plot subjects' records with their own and the population's curve, worst-fitting first.
+
+    A curve is the mean position among the ordered categories. Its band is the uncertainty of
+    that mean, not a range for the records. Each title gives the subject's ``surprise`` in standard
+    deviations; among many subjects, some are surprising by chance.
+
+    Parameters
+    ----------
+    fit : Fit, InferenceData, DataTree or xarray.Dataset
+        A fit, or the result of `subject_trajectories`.
+    subjects, level, ci_prob, **options
+        As for `subject_trajectories`: by default the 12 worst-fitting subjects.
+    ax
+        As for `plot_calibration`.
+
+    Returns
+    -------
+    numpy.ndarray of matplotlib.axes.Axes
+        One row, with a column for each subject, however they are folded in the figure.
+    """
+    keywords = given(subjects=subjects, level=level, ci_prob=ci_prob, **options)
+    if not is_result(fit):
+        fit = read_fit(fit, keywords)
+        count = subjects if isinstance(subjects, int) else np.size(np.asarray(subjects))
+        require_few_panels(min(count, len(fit.records.subjects)))
+    result = result_of(fit, subject_trajectories, "surprise", keywords)
+    codes, names = pd.factorize(result["subject"].to_numpy())
+    members = [np.flatnonzero(codes == i) for i in range(len(names))]
+    axis, surprise = _time_axis(result, members), result["surprise"].to_numpy()
+    titles = [
+        f"subject {name}\nsurprise {surprise[rows[0]]:+.1f} SD"
+        for name, rows in zip(names, members, strict=True)
+    ]
+    ticks = shorten_all([value_label(label) for label in result["category"].to_numpy()], 24)
+    grid = Grid.of(ax, [""], titles, height=max(2.0, 0.6 + 0.17 * len(ticks)), **axis.room)
+    for one, rows in zip(grid.axes.flat, members, strict=True):
+        _draw(one, axis.x[rows], result.isel(obs=rows))
+        one.set_yticks(range(len(ticks)), ticks, **LITERAL)
+        one.set_ylim(-0.4, len(ticks) - 0.6)
+        axis.dress(one, grid.panel_width)
+    grid.share(axis.label, result.attrs["response"])
+    return grid.finish()
+
+
+def _time_axis(result: xr.Dataset, members: list[Array]) -> Axis:
+    """Place the times; named visits go in the order in which the subjects had them."""
+    name, times = result.attrs["time"], result["time"].to_numpy()
+    if not isinstance(times[0], str):
+        return Axis.of(name, times)
+    order = TopologicalSorter[str]({time: [] for time in times})
+    for rows in members:
+        for earlier, later in pairwise(pd.unique(times[rows])):
+            order.add(later, earlier)
+    return Axis.of_labels(name, times, list(order.static_order()))
+
+
+def _draw(ax: Axes, x: Array, result: xr.Dataset) -> None:
+    what = f"{percent(result.attrs['ci_prob'])} credible interval of the mean"
+    alone = marks.DASHES if np.ptp(x) == 0 else {}
+    for name, level in each_level(result).items():
+        marks.band(ax, x, level["credible"].to_numpy(), LOOKS[name], what)
+        marks.curve(ax, x, level["expected"].to_numpy(), LOOKS[name], "mean category", **alone)
+    marks.observations(ax, x, result["observed"].to_numpy())
