@@ -87,7 +87,8 @@ add(
 add("two_modes", simulate(6, 8), lambda v, b: b**2 - 2 + v.t, [1.5])
 SDS = np.random.default_rng(0).permutation(np.geomspace(0.05, 8, 12)).reshape(2, 6)
 add("sd_varies", simulate(5, 6), intercept, [SDS], shape=SDS.shape)
-add("long_top_sd_varies", long_subject("top"), intercept, [SDS], shape=SDS.shape)
+WIDE = product_grid(np.linspace(-6, 22, 2801))  # a small SD leaves this subject 11 SDs out
+add("long_top_sd_varies", long_subject("top"), intercept, [SDS], shape=SDS.shape, grid=WIDE)
 add("long_tied", long_subject("drifts").assign(t=lambda d: (2 * d.t).round() / 2), intercept, [2.0])
 for pattern in "steady", "drifts", "jumps", "top":
     add(f"long_{pattern}", long_subject(pattern), intercept, [1.5])
