@@ -15,6 +15,7 @@ import ordcheck as oc
 from ordcheck.plots.text import shorten_all
 from plots.drawn import marks, texts, words
 from plots.trials import trial_fit
+from support.posterior import posterior_of
 
 MARKUP = "<b>$5_a$</b>"
 CONDITIONAL = {"level": "conditional"}
@@ -110,3 +111,15 @@ def test_data_follow_a_dark_style(summary):
 def test_importing_the_package_loads_neither_pyplot_nor_pymc():
     code = "import sys, ordcheck; sys.exit(bool({'matplotlib.pyplot', 'pymc'} & set(sys.modules)))"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_posterior_stands_in_for_a_fit():
+    import pymc as pm
+
+    who = np.arange(60) // 3
+    with pm.Model(coords={"patient": range(20)}) as model:
+        b = pm.Normal("b", 0, pm.HalfNormal("sd"), dims="patient")
+        pm.OrderedLogistic("y", eta=b[who], cutpoints=np.array([-1.0, 1.0]), observed=who % 3)
+        idata = posterior_of({"patient": range(20)}, sd=1.0, b=("patient", np.linspace(-1, 1, 20)))
+        assert oc.plot_effects(idata).shape == (1, 1)
+    assert oc.plot_calibration(idata, model=model, **CONDITIONAL).shape == (1, 2)

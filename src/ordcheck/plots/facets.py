@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
 from typing import TYPE_CHECKING, Any
@@ -126,7 +126,10 @@ class Facets:
                 else:
                     box = _BOX / len(levels) * bool(self.axis.ticks)
                     x = self.axis.x + box * (i - (len(levels) - 1) / 2)
-                yield Series(ax, cells, LOOKS[name], x, box)
+                look = LOOKS[name]
+                if len(levels) > 1 and not box:  # full fills would mix into a third level's colour
+                    look = replace(look, fill=0.06)
+                yield Series(ax, cells, look, x, box)
 
     def finish(self, y: str, limits: tuple[float, float]) -> Array:
         """Set the axes and the legend, and return the panels."""

@@ -31,9 +31,9 @@ def diagonal(ax: Axes) -> None:
 def shading(look: Look, what: str) -> dict[str, Any]:
     """Return the properties of a level's band."""
     return {
-        "facecolor": (look.colour, 0.2),
-        "edgecolor": (look.colour, 0.6),
-        "linewidth": 0.6,
+        "facecolor": (look.colour, look.fill),
+        "edgecolor": (look.colour, 0.75),
+        "linewidth": 0.7,
         "linestyle": look.dash,
         "label": f"{look.name}: {what}",
         "gid": "band",
@@ -56,7 +56,8 @@ def band(ax: Axes, x: Array, ends: Array, look: Look, what: str, box: float = 0.
 def curve(ax: Axes, x: Array, y: Array, look: Look, what: str, **changes: Any) -> None:
     """Draw a level's line."""
     line: dict[str, Any] = {"color": look.colour, "linestyle": look.dash, "linewidth": 1.4}
-    ax.plot(x, y, label=f"{look.name}: {what}", **line | {"marker": "", "gid": "curve"} | changes)
+    line |= {"marker": "", "gid": "curve", "label": f"{look.name}: {what}"}
+    ax.plot(x, y, **line | changes)
 
 
 def points(ax: Axes, x: Array, y: Array, look: Look, what: str, joined: bool = True) -> None:

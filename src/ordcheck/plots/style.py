@@ -14,6 +14,8 @@ class Look:
     colour: str
     marker: str
     dash: str
+    fill: float = 0.2
+    """The opacity of its bands."""
 
 
 LOOKS = {
