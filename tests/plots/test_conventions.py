@@ -10,12 +10,12 @@ import pytest
 from matplotlib import pyplot
 from matplotlib.colors import same_color
 from matplotlib.figure import Figure
+from support.posterior import posterior_of
 
 import ordcheck as oc
 from ordcheck.plots.text import shorten_all
 from plots.drawn import marks, texts, words
 from plots.trials import trial_fit
-from support.posterior import posterior_of
 
 MARKUP = "<b>$5_a$</b>"
 CONDITIONAL = {"level": "conditional"}
