@@ -6,11 +6,11 @@ from collections.abc import Callable
 from typing import Any, Unpack
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
-from ordcheck.diagnostics.per_record import materialise
+from ordcheck.diagnostics.per_draw import PerDraw
 from ordcheck.diagnostics.run import Options, Run
+from ordcheck.diagnostics.strata import storable
 from ordcheck.errors import OrdcheckError
 from ordcheck.fit import Fit
 from ordcheck.formula.expr import Array
@@ -64,13 +64,8 @@ def effect_residuals(fit: Any, **options: Unpack[Options]) -> xr.DataArray:
         )
     scores = effect_scores(run.fit)
     coords = {"subject": records.subjects, "effect": [effect.name for effect in run.fit.effects]}
-    result = materialise(
-        run,
-        "effect_residual",
-        coords,
-        lambda block, out: np.copyto(out, scores(block)),
-        len(records),
-    )
+    array = PerDraw(run, "effect_residual", coords)
+    result = array.filled(lambda block, out: np.copyto(out, scores(block)), len(records))
     first = records.table.iloc[first_of_each(records.subject)]
     constant = [
         name
@@ -78,14 +73,8 @@ def effect_residuals(fit: Any, **options: Unpack[Options]) -> xr.DataArray:
         if name not in (*result.dims, "level", result.name, records.subjects.name)
         and determines(records.subject, records.table[name])
     ]
-    covariates = {name: ("subject", _storable(first[name])) for name in constant}
+    covariates = {name: ("subject", storable(first[name])) for name in constant}
     attrs = run.attrs([]) | {
         "covariates": ", ".join(c for c in run.fit.covariates if c in constant)
     }
     return result.assign_coords(covariates | {"level": "conditional"}).assign_attrs(attrs)
-
-
-def _storable(column: pd.Series) -> Array:
-    if column.dtype.kind in "iuf":
-        return column.to_numpy(float if column.hasnans else None, na_value=np.nan)
-    return np.array(list(map(str, column)))

@@ -7,7 +7,8 @@ from typing import Any, Unpack
 import numpy as np
 import xarray as xr
 
-from ordcheck.diagnostics.per_record import materialise, subject_log_likelihood
+from ordcheck.diagnostics.per_draw import PerDraw
+from ordcheck.diagnostics.per_record import subject_log_likelihood
 from ordcheck.diagnostics.run import Options, Run
 from ordcheck.formula.expr import Array
 from ordcheck.formula.program import Block
@@ -44,7 +45,7 @@ def to_arviz(
         out[:] = predictor.replicate(block, predictor.predict(block), random).y
 
     obs = {"obs": records.obs}
-    replicates = materialise(run, records.response, obs, fill, predictor.cost, np.int16)
+    replicates = PerDraw(run, records.response, obs, np.int16).filled(fill, predictor.cost)
     groups = {
         "posterior": run.fit.draws.posterior.isel(draw=run.kept),
         "observed_data": xr.Dataset({records.response: ("obs", records.y.copy())}, obs),

@@ -138,7 +138,7 @@ def level_table(run: Run, level: Level, ci_prob: float) -> pd.DataFrame:
     )
     attrs, rows = run.attrs(names), {}
     for name in names:
-        metrics, row = _metrics(run, 10, False, name), {}
+        metrics, row = _metrics(run, 10, False, name), dict[str, float]()
         for key in _COMPARED:
             draws = metrics[key].to_numpy().reshape(len(run.ids), -1).mean(axis=1)
             lower, upper = interval(draws, ci_prob)

@@ -82,33 +82,36 @@ def randomized_quantile_residuals(
     """
     require_choice("scale", scale, SCALES)
     values = np.asarray(y, dtype=float)
-    with np.errstate(all="ignore"):
-        masses = (
-            _from_pair(values, dist)
-            if isinstance(dist, tuple | list)
-            else _from_scipy(values, dist)
-        )
-    below, at, above, values = np.broadcast_arrays(*masses, values)
-    warn_of_zeros(int(((at == -np.inf) & (np.minimum(below, above) == -np.inf)).sum()))
+    read = _from_pair if isinstance(dist, tuple | list) else _from_scipy
+    below, at, above, impossible, values = np.broadcast_arrays(*read(values, dist), values)
+    warn_of_zeros(int(impossible.sum()))
     share = np.maximum(np.random.default_rng(random_seed).random(at.shape), 2.0**-54)
     return np.where(np.isnan(values), np.nan, transform(below, at, above, share, scale))
 
 
-def _from_pair(y: Array, pair: Any) -> tuple[Array, Array, Array]:
+@np.errstate(all="ignore")
+def _from_pair(y: Array, pair: Any) -> tuple[Array, ...]:
+    """Return the logs of P(Y < y), P(Y = y) and P(Y > y), and which values are impossible."""
     bounds = [np.asarray(bound(y) if callable(bound) else bound, dtype=float) for bound in pair]
     if len(bounds) != 2 or np.any((bounds[0] < 0) | (bounds[0] > bounds[1]) | (bounds[1] > 1)):
         raise OrdcheckError("A mixed distribution is a pair with 0 <= F(y-) <= F(y) <= 1.")
-    return np.log(bounds[0]), np.log(bounds[1] - bounds[0]), np.log1p(-bounds[1])
+    lower, upper = bounds
+    return np.log(lower), np.log(upper - lower), np.log1p(-upper), (lower == 1) | (upper == 0)
 
 
-def _from_scipy(y: Array, dist: Any) -> tuple[Array, Array, Array]:
+@np.errstate(all="ignore")
+def _from_scipy(y: Array, dist: Any) -> tuple[Array, ...]:
+    """Return what `_from_pair` does, for either generation of SciPy's distributions."""
     if not hasattr(dist, "logcdf"):
         raise OrdcheckError(
             f"dist must be a SciPy distribution or the pair F(y-), F(y), not {type(dist).__name__}."
         )
-    log_sf = dist.logsf if hasattr(dist, "logsf") else dist.logccdf
-    # A frozen continuous distribution has no mass function, or one that it cannot evaluate.
-    is_continuous = hasattr(getattr(dist, "dist", dist), "fit") or not hasattr(dist, "logpmf")
-    at = np.full(y.shape, -np.inf) if is_continuous else dist.logpmf(y)
-    before = np.where(at > -np.inf, np.where(y % 1 == 0, y - 1, np.nextafter(y, -np.inf)), y)
-    return dist.logcdf(before), at, log_sf(y)
+    through, above = dist.logcdf(y), (dist.logsf if hasattr(dist, "logsf") else dist.logccdf)(y)
+    density = dist.logpdf(y) if hasattr(dist, "logpdf") else np.full(y.shape, -np.inf)
+    if not hasattr(dist, "logpmf") or np.isfinite(density).any():
+        return through, np.full(y.shape, -np.inf), above, density == -np.inf
+    at = dist.logpmf(y)
+    # Some distribution functions are steps, and others are exact only at whole numbers.
+    near, whole = dist.logcdf(y - 1e-9 * np.maximum(np.abs(y), 1)), dist.logcdf(y - 1)
+    is_step = np.isclose(np.logaddexp(near, at), through, rtol=0, atol=1e-8)
+    return np.where(is_step, near, whole), at, above, at == -np.inf

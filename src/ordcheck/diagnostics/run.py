@@ -62,8 +62,10 @@ class Run:
         if unknown := set(options).difference(Options.__annotations__):
             raise TypeError(f"unexpected keyword argument {listing(sorted(unknown))}")
         fit = as_fit(fit, options.get("model"))
+        if (tolerance := options.get("tolerance")) is not None and not 1e-10 <= tolerance < 1:
+            raise OrdcheckError(f"tolerance={tolerance} must be at least 1e-10 and below 1.")
         everything = np.arange(fit.draws.shape[1])
-        run = cls(fit, everything, options.get("tolerance"), options.get("progressbar", True))
+        run = cls(fit, everything, tolerance, options.get("progressbar", True))
         return run.thinned(options.get("num_samples"))
 
     def thinned(self, num_samples: int | None) -> Run:

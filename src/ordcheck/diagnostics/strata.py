@@ -18,7 +18,7 @@ Bins = int | Sequence[Any] | Mapping[str, int | Sequence[Any]] | None
 MAX_LEVELS, DEFAULT_BINS = 12, 8
 _RESERVED = (
     "chain draw obs level cutpoint category bin ci_bound observed predicted residual credible band "
-    "simultaneous_band n_records n_subjects sparse"
+    "simultaneous_band n_records n_subjects sparse fitted_share"
 )
 
 
@@ -67,6 +67,17 @@ def is_quantity(column: pd.Series) -> bool:
     return column.dtype.kind in "iufmM"
 
 
+def storable(column: pd.Series) -> Array:
+    """Return a column as an array that netCDF can hold: numbers, naive dates, or text."""
+    if isinstance(column.dtype, pd.DatetimeTZDtype):
+        return column.dt.tz_localize(None).to_numpy()
+    if isinstance(column.dtype, pd.CategoricalDtype) and is_quantity(column.cat.categories):
+        return storable(pd.Series(np.asarray(column)))
+    if column.dtype.kind in "iuf" and column.hasnans:
+        return column.to_numpy(float, na_value=np.nan)
+    return column.to_numpy() if is_quantity(column) else np.array(list(map(str, column)))
+
+
 def as_names(by: str | Sequence[str] | None) -> list[str]:
     """Return `by` as a list."""
     return [] if by is None else list(dict.fromkeys([by] if isinstance(by, str) else by))
@@ -75,7 +86,8 @@ def as_names(by: str | Sequence[str] | None) -> list[str]:
 def stratify(records: Records, by: str | Sequence[str] | None, bins: Bins = None) -> list[Stratum]:
     """Return the strata that `by` and `bins` ask for."""
     names = as_names(by)
-    if taken := [name for name in names if name in _RESERVED.split()]:
+    reserved = _RESERVED.split() + [f"{name}_{end}" for name in names for end in ("lower", "upper")]
+    if taken := [name for name in names if name in reserved]:
         raise OrdcheckError(
             f"by={taken[0]!r} collides with a name in the result. Rename that column of the table."
         )
@@ -105,10 +117,8 @@ def stratum(column: pd.Series, bins: Any = None) -> Stratum:
         if (codes < 0).any():
             codes, labels = np.where(codes < 0, len(labels), codes), np.append(labels, "missing")
         return Stratum(name, codes, labels)
-    if isinstance(column.dtype, pd.DatetimeTZDtype):
-        column = column.dt.tz_convert(None)
     known = column.notna().to_numpy()
-    values = column[known].to_numpy()
+    values = storable(column[known])
     if not len(values):
         raise OrdcheckError(f"{name!r} is missing in every record.")
     codes = np.full(len(column), -1)
@@ -142,7 +152,7 @@ def checked_edges(name: str, edges: Array) -> Array:
 
 
 def _between_edges(name: str, values: Array, bins: Any) -> tuple[Array, Array, tuple[Array, Array]]:
-    """Bin as `numpy.histogram` does: closed on the left, and the last bin on both sides."""
+    """Bin as `numpy.histogram` does: closed on the left, the last on both sides."""
     edges = checked_edges(
         name, np.asarray(bins, values.dtype if values.dtype.kind in "mM" else float)
     )

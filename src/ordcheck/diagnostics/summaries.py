@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
 import xarray as xr
 
 from ordcheck.diagnostics import ranking, strata
-from ordcheck.diagnostics.cells import KINDS, Layout, Settings, summarise
+from ordcheck.diagnostics.cells import Settings, require_few_cells, summarise
 from ordcheck.diagnostics.intervals import probability
+from ordcheck.diagnostics.layout import KINDS, Layout
 from ordcheck.diagnostics.run import Level, Options, Run, require_count
 from ordcheck.errors import OrdcheckError, require_choice
 from ordcheck.fit import Records
@@ -19,28 +21,20 @@ from ordcheck.formula.expr import Array
 from ordcheck.integration.prediction import Prediction
 from ordcheck.integration.randomness import Randomness, Seed
 
-_SMOOTH_POINTS, _SMOOTH_WIDTH = 40, 0.1
+_SMOOTH_POINTS, _SMOOTH_WIDTH = 30, 0.1
 
 
-def settings_of(run: Run, ci_prob: float | None, envelope_prob: float, seed: Seed) -> Settings:
+def _settings(run: Run, ci_prob: float | None, envelope_prob: float, seed: Seed) -> Settings:
     """Check a summary's shared arguments."""
     probabilities = probability("ci_prob", ci_prob), probability("envelope_prob", envelope_prob)
     return Settings(*probabilities, Randomness.of(run.fit, seed))
-
-
-def fixed_layout(parts: Sequence[strata.Stratum], kind: str, size: int) -> Layout:
-    """Return the layout of cells that are the same at every draw."""
-    cells = strata.cell_numbers(parts, size)[None, None].astype(np.int32)
-    coords = {name: values for part in parts for name, values in part.coords.items()}
-    n_cells = int(np.prod([len(part) for part in parts]))
-    return Layout(kind, coords, tuple(part.name for part in parts), n_cells, lambda _: cells)
 
 
 def calibration(
     fit: Any,
     *,
     level: Level = None,
-    bins: int | Sequence[float] = 10,
+    bins: strata.Bins = 10,
     by: str | Sequence[str] | None = None,
     method: str = "bins",
     ci_prob: float | None = None,
@@ -81,44 +75,46 @@ def calibration(
     """
     require_choice("method", method, ("bins", "isotonic"))
     run = Run.of(fit, options)
-    by_name = dict(bins) if isinstance(bins, dict) else {"bin": bins}
+    by_name: dict[str, Any] = dict(bins) if isinstance(bins, Mapping) else {"bin": bins}
     rule = _prediction_bins(by_name.pop("bin", 10))
-    n_bins, size = rule if isinstance(rule, int) else len(rule) - 1, len(run.fit.records)
     parts = strata.stratify(run.fit.records, by, by_name)
-    outer, stratum = fixed_layout(parts, "cumulative", size), strata.cell_numbers(parts, size)
+    layout = _calibration_layout(run.fit.records, parts, rule, isotonic=method == "isotonic")
+    settings = _settings(run, ci_prob, envelope_prob, random_seed)
+    result = run.over_levels(level, partial(summarise, run, layout, settings))
+    if isinstance(rule, int):  # ties leave fewer bins
+        counts = result["n_records"]
+        result = result.isel(bin=counts.sum([dim for dim in counts.dims if dim != "bin"]) > 0)
+    return result.transpose(..., "cutpoint", "bin", "ci_bound").assign_attrs(method=method)
+
+
+def _calibration_layout(
+    records: Records, parts: Sequence[strata.Stratum], rule: int | Array, *, isotonic: bool
+) -> Layout:
+    """Cut each stratum further, by each draw's predictions."""
+    n_bins = rule if isinstance(rule, int) else len(rule) - 1
+    stratum = strata.cell_numbers(parts, len(records))
     groups = {int(s): np.flatnonzero(stratum == s) for s in np.unique(stratum[stratum >= 0])}
 
     def cells(prediction: Prediction) -> Array:
+        cumulative = prediction.cumulative
         if not parts:
-            return ranking.prediction_bins(prediction.cumulative, slice(None), rule)
-        out = np.full(prediction.cumulative.swapaxes(1, 2).shape, -1, np.int32)
+            return ranking.prediction_bins(cumulative, slice(None), rule)
+        out = np.full(cumulative.swapaxes(1, 2).shape, -1, np.int32)
         for s, members in groups.items():
-            out[..., members] = s * n_bins + ranking.prediction_bins(
-                prediction.cumulative, members, rule
-            )
+            out[..., members] = s * n_bins + ranking.prediction_bins(cumulative, members, rule)
         return out
 
     def refit(prediction: Prediction, *responses: Array) -> list[Array]:
+        if not parts:
+            return ranking.isotonic_fits(prediction.cumulative, slice(None), *responses)
         out = np.zeros((len(responses), *prediction.cumulative.swapaxes(1, 2).shape))
-        for members in groups.values() if parts else [slice(None)]:
+        for members in groups.values():
             out[..., members] = ranking.isotonic_fits(prediction.cumulative, members, *responses)
         return list(out)
 
-    layout = Layout(
-        "cumulative",
-        outer.coords | {"bin": np.arange(n_bins)},
-        (*outer.dims, "bin"),
-        outer.n_cells * n_bins,
-        cells,
-        refit=refit if method == "isotonic" else None,
-    )
-    settings = settings_of(run, ci_prob, envelope_prob, random_seed)
-    result = run.over_levels(level, lambda name: summarise(run, name, layout, settings))
-    if isinstance(rule, int):
-        result = result.isel(
-            bin=result["n_records"].sum(set(result["n_records"].dims) - {"bin"}) > 0
-        )
-    return result.transpose(..., "cutpoint", "bin", "ci_bound").assign_attrs(method=method)
+    outer = Layout.fixed(records, parts, "cumulative")
+    dims, coords = (*outer.dims, "bin"), outer.coords | {"bin": np.arange(n_bins)}
+    return replace(outer, dims=dims, coords=coords, cells=cells, refit=refit if isotonic else None)
 
 
 def _prediction_bins(bins: Any) -> int | Array:
@@ -184,24 +180,25 @@ def residual_summary(
     run = Run.of(fit, options)
     records = run.fit.records
     if smooth:
-        layout = _smooth_layout(records, strata.as_names(by), kind, bins, smooth)
+        layout = _smooth_layout(run, strata.as_names(by), kind, bins, smooth)
     else:
-        layout = fixed_layout(strata.stratify(records, by, bins), kind, len(records))
-    settings = settings_of(run, ci_prob, envelope_prob, random_seed)
-    result = run.over_levels(level, lambda name: summarise(run, name, layout, settings))
+        layout = Layout.fixed(records, strata.stratify(records, by, bins), kind)
+    settings = _settings(run, ci_prob, envelope_prob, random_seed)
+    result = run.over_levels(level, partial(summarise, run, layout, settings))
     return result.assign_attrs(smooth=float(_SMOOTH_WIDTH if smooth is True else smooth))
 
 
 def _smooth_layout(
-    records: Records, names: list[str], kind: str, bins: strata.Bins, smooth: bool | float
+    run: Run, names: list[str], kind: str, bins: strata.Bins, smooth: bool | float
 ) -> Layout:
     """Cut the first variable finely, and blend the slices."""
-    width = _SMOOTH_WIDTH if smooth is True else smooth
+    records, width = run.fit.records, _SMOOTH_WIDTH if smooth is True else smooth
     if not names or not strata.is_quantity(records.column(names[0])) or not width > 0:
         raise OrdcheckError("smooth needs a positive width, and numbers or dates first in by=.")
     (fine,) = strata.stratify(records, names[0], _SMOOTH_POINTS)
     others = strata.stratify(records, names[1:], bins)
-    layout = fixed_layout([replace(fine, bounds=None), *others], kind, len(records))
+    layout = Layout.fixed(records, [replace(fine, bounds=None), *others], kind)
+    require_few_cells(run, layout)
     offsets = (fine.labels - fine.labels[0]).astype(float)
     distance = np.abs(offsets[:, None] - offsets) / (width * (offsets[-1] or 1))
     kernel = np.where(distance < 3, np.exp(-(distance**2) / 2), 0)

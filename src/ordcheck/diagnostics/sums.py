@@ -43,22 +43,32 @@ def replicate_covariance(
     unit of dependent records come from one replicate per draw.
     """
     p = prediction.categories
-    total = 0.0
-    for k in range(p.shape[-1]):
-        total = total + _gram(terms(k) * np.sqrt(p[..., k]).reshape(-1, 1))
+    weights = np.sqrt(p).reshape(-1, p.shape[-1])
+    total = sum(_gram(_scale_rows(terms(k), weights[:, k])) for k in range(p.shape[-1]))
     if units is not None and replicate is not None:
-        unit = (np.arange(len(p))[:, None] * (units.max() + 1) + units).ravel()
-        together = sparse.csr_array((np.ones(len(unit)), (unit, np.arange(len(unit)))))
         simulated = terms(replicate)
-        total = total + _gram(together @ simulated) - _gram(simulated)
+        total = total + _gram(summing(units, len(p)) @ simulated) - _gram(simulated)
     return np.asarray(total)
 
 
-def _gram(matrix: Any) -> Array:
+def summing(groups: Array, draws: int) -> Any:
+    """Return the matrix that adds up rows (draw, record) within each draw and group."""
+    size = groups.max() + 1
+    rows = (size * np.arange(draws)[:, None] + groups).ravel()
+    members = np.ones(len(rows)), rows, np.arange(len(rows) + 1)
+    return sparse.csc_array(members, (size * draws, len(rows))).tocsr()
+
+
+def _scale_rows(matrix: Any, factors: Array) -> Any:
     if not sparse.issparse(matrix):
-        return matrix.T @ matrix
-    matrix = matrix.tocsr()
-    return (matrix.T @ matrix).toarray()
+        return matrix * factors[:, None]
+    matrix.data *= np.repeat(factors, np.diff(matrix.indptr))
+    return matrix
+
+
+def _gram(matrix: Any) -> Array:
+    product = matrix.T @ matrix
+    return product.toarray() if sparse.issparse(product) else product
 
 
 def effective_draws(sums: Array) -> Array:
@@ -114,9 +124,11 @@ class Reference:
         """Return how far below and above zero all the means fall at once, with some probability."""
         factor = self.colour * np.sqrt(np.maximum(self.share, FITTED_SHARE))
         sd = np.sqrt((factor**2).sum(axis=1))
-        # A fixed stream makes this an integral, like any other, and not a source of noise.
-        normal = np.random.default_rng(0).standard_normal((_BAND_SIMULATIONS, factor.shape[1]))
-        largest = np.abs(normal @ (factor / sd.clip(1e-300)[:, None]).T).max(axis=1, initial=0)
+        # A fixed stream makes this an integral, like any other, and not a source of noise. The
+        # symmetric root of the correlation is the one that rounding cannot turn or flip.
+        axes, sizes, _ = np.linalg.svd(factor / sd.clip(1e-300)[:, None], full_matrices=False)
+        normal = np.random.default_rng(0).standard_normal((_BAND_SIMULATIONS, len(factor)))
+        largest = np.abs(normal @ ((axes * sizes) @ axes.T)).max(axis=1, initial=0)
         z = np.quantile(largest, prob)
         return sd * _skewed_quantile(-z, skewness), sd * _skewed_quantile(z, skewness)
 

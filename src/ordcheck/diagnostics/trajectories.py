@@ -12,6 +12,7 @@ import xarray as xr
 from ordcheck.diagnostics.history import History
 from ordcheck.diagnostics.intervals import BOUNDS, interval, probability
 from ordcheck.diagnostics.run import Level, Options, Run, require_count
+from ordcheck.diagnostics.strata import storable
 from ordcheck.errors import OrdcheckError, listing
 from ordcheck.formula.expr import Array
 from ordcheck.formula.program import Block
@@ -61,9 +62,8 @@ def subject_trajectories(
         ).drop_duplicates()
         chosen = positions(wanted, records.subjects)
         if (chosen < 0).any() or not len(chosen):
-            raise OrdcheckError(
-                f"Subjects {listing(wanted[chosen < 0])} are not among {listing(records.subjects, 4)}."
-            )
+            unknown, known = listing(wanted[chosen < 0]), listing(records.subjects, 4)
+            raise OrdcheckError(f"Subjects {unknown} are not among {known}.")
     place = pd.Index(chosen).get_indexer(records.subject)
     rows = np.lexsort([times, place])[(place < 0).sum() :]
 
@@ -80,7 +80,7 @@ def subject_trajectories(
         }
         return xr.Dataset(variables, attrs={"ci_prob": ci_prob, "time": records.time})
 
-    clock = np.array(list(records.column(str(records.time)).iloc[rows].to_numpy()))
+    clock = storable(records.column(str(records.time)).iloc[rows])
     result = run.over_levels(level, at_level)
     result = result.assign(
         observed=("obs", records.y[rows]), surprise=("obs", surprise[records.subject[rows]])

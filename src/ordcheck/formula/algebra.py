@@ -36,7 +36,7 @@ def split(root: Expr, varies: Callable[[Expr], bool]) -> tuple[Expr, Expr, set[E
             fixed, varying = (
                 apply(
                     node.function,
-                    *(parts[a][side] if i in linear else a for i, a in enumerate(node.args)),
+                    *(parts[a][:2][side] if i in linear else a for i, a in enumerate(node.args)),
                 )
                 for side in (0, 1)
             )

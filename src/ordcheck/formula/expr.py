@@ -113,7 +113,8 @@ def latent(slot: int) -> Latent:
     return _intern((Latent, slot), Latent(slot, latents=frozenset([slot]), uncertain=True))
 
 
-ZERO, ONE = data(0), data(1)
+ZERO: Expr = data(0)
+ONE: Expr = data(1)
 
 
 def is_number(node: Expr) -> bool:

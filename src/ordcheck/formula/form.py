@@ -69,7 +69,7 @@ def _unshared_parts(roots: Sequence[Expr]) -> Callable[[Expr], tuple[Expr, Expr]
     for node in walk(roots, stop=shared):
         if not node.args or own.intersection(node.args):
             own.add(node)
-    return lambda root: split(root, own.__contains__)[1::-1]  # type: ignore[return-value]
+    return lambda root: split(root, own.__contains__)[1::-1]
 
 
 def _link_arguments(probabilities: Sequence[Expr], link: str, sign: int) -> list[Expr] | None:
@@ -83,7 +83,7 @@ def _link_arguments(probabilities: Sequence[Expr], link: str, sign: int) -> list
         program = Program([probability], nodes)
         numbers = [values for _, values in program.bind(np.zeros((1, 1), int))]
         (got,) = program.run([sign * x for x in probes] + numbers)
-        cumulative = [0, *map(cdf, probes), *[1] * last]
+        cumulative: list[Any] = [0, *map(cdf, probes), *[1] * last]
         return bool(np.abs(got - (cumulative[-1] - cumulative[-2])).max() < _AGREEMENT[link])
 
     for probability in probabilities[:-1]:

@@ -6,13 +6,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
-from scipy import special
 
 from ordcheck.fit import Records
 from ordcheck.formula.expr import Array
 from ordcheck.formula.links import LINKS
 from ordcheck.formula.program import Block
-from ordcheck.integration import rules
+from ordcheck.integration import far_tails, rules
 from ordcheck.integration.averaging_kernel import average_link
 from ordcheck.integration.compiled import dense
 from ordcheck.integration.prediction import Prediction, sample_categories
@@ -21,7 +20,6 @@ from ordcheck.integration.smoothed_link import smoothed_link
 from ordcheck.integration.tiles import Evaluator, Piece, Values, tables
 
 _NO_TABLE = np.zeros((1, 2))
-_FAR_SHIFTS = rules.lattice([0.1], 38.0)
 
 
 class Averager:
@@ -83,7 +81,8 @@ class Averager:
 
     def _average(self, values: Values, places: Array, out: Array) -> None:
         if (name := self._evaluator.link) is None:
-            out[:, places] = _mean_categories(values)[..., :-1].cumsum(axis=-1).clip(0, 1)
+            p = np.einsum("dsvkq,dsq->dsvk", values.at_nodes[..., :-1, :], values.weights)
+            out[:, places] = p.cumsum(axis=-1).clip(0, 1)
             return
         link, draws = LINKS[name], len(out)
         average_link(
@@ -102,7 +101,7 @@ class Averager:
     def _exact_logs(self, block: Block, draws: Array, records: Array) -> Array:
         """Redo a few probabilities in logs, with no table and no cancellation."""
         logs = np.empty((len(draws), self._evaluator.n_categories))
-        n_nodes = len(self._rule) * (len(_FAR_SHIFTS) if self._smoothed else 1)
+        n_nodes = len(self._rule) * (len(far_tails.SHIFTS) if self._smoothed else 1)
         distinct = np.unique(records)
         for rows, counts in tables(distinct, np.arange(len(self._y)), n_nodes):
             wanted = np.isin(records, rows)
@@ -110,28 +109,9 @@ class Averager:
             for piece in self._evaluator.pieces(block, tile, n_nodes):
                 here = wanted & (draws >= piece.draws.start) & (draws < piece.draws.stop)
                 if here.any():
-                    found = self._log_categories(self._at_rule(piece))
+                    values = self._at_rule(piece)
+                    at_nodes = far_tails.log_categories(self._evaluator.link, values)
+                    found = far_tails.log_mean(at_nodes, values.weights[:, :, None])
                     row = np.searchsorted(rows[:, 0], records[here])
                     logs[here] = found[draws[here] - piece.draws.start, row, 0]
         return logs
-
-    @np.errstate(all="ignore")
-    def _log_categories(self, values: Values) -> Array:
-        if self._evaluator.link is None:
-            return np.log(_mean_categories(values).clip(0))
-        link = LINKS[self._evaluator.link]
-        shifts = _FAR_SHIFTS if self._smoothed else rules.Rule(np.zeros((1, 1)), np.ones(1))
-        shift = np.sqrt(values.variance)[..., None, None, None] * shifts.nodes[0]
-        x = (values.cutpoints[..., None] - values.at_nodes)[..., None] - shift
-        x = np.pad(x, [(0, 0)] * 3 + [(1, 1), (0, 0), (0, 0)], constant_values=0.0)
-        x[..., 0, :, :], x[..., -1, :, :] = -np.inf, np.inf
-        lower, upper = x[..., :-1, :, :], x[..., 1:, :, :]
-        large = np.where(lower > 0, link.log_sf(lower), link.log_cdf(upper))
-        small = np.where(lower > 0, link.log_sf(upper), link.log_cdf(lower))
-        logs = np.where(small < large, large + np.log(-np.expm1(small - large)), -np.inf)
-        logs += np.log(values.weights)[:, :, None, None, :, None] + np.log(shifts.weights)
-        return special.logsumexp(logs, axis=(-2, -1))
-
-
-def _mean_categories(values: Values) -> Array:
-    return np.einsum("dsvkq,dsq->dsvk", values.at_nodes, values.weights)

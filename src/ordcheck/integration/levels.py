@@ -1,6 +1,5 @@
 """Which predictor computes which level."""
 
-from ordcheck.errors import OrdcheckError
 from ordcheck.fit import Fit, Population
 from ordcheck.integration.averaging import Averager
 from ordcheck.integration.conditioning import Conditioner
@@ -28,8 +27,6 @@ def integrator_for(fit: Fit, level: str, tolerance: float | None) -> Marginal | 
     if tolerance is None:
         few = sum(not slot.classes for slot in population.slots) <= 3
         tolerance = 1e-4 if level == "marginal" and few else 1e-3
-    if not 1e-10 <= tolerance < 1:
-        raise OrdcheckError(f"tolerance={tolerance} must be at least 1e-10 and below 1.")
     if (level, tolerance) not in fit.cache:
         fit.cache[level, tolerance] = (
             Marginal(fit, population, tolerance)

@@ -19,6 +19,8 @@ class NotConvergedError(OrdcheckError):
 
 def pilot_draws(fit: Fit, population: Population) -> Block:
     """Return evenly spaced draws, and for each latent variable the draw where it matters most."""
+    if not population.slots:
+        return fit.draws.block(fit.draws.spread(1))
     if "pilot" not in fit.cache:
         ids = fit.draws.spread(10**9)
         evaluator = Evaluator(population, fit.records)

@@ -1,4 +1,4 @@
-"""Nodes for the levels that condition: a ladder of rules, moved to where a subject's effects are."""
+"""Nodes for the levels that condition: a ladder of rules, moved to each subject's effects."""
 
 from __future__ import annotations
 

@@ -5,10 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from ordcheck.fit import Fit
 from ordcheck.formula.expr import Array, record_inputs
 from ordcheck.formula.program import Block
+from ordcheck.partitions import count, joint_codes
 
 Seed = int | np.random.Generator | None
 QUANTILES, RESPONSES, EFFECTS, NODES = range(4)
@@ -49,5 +51,8 @@ def _canonical_ranks(fit: Fit) -> tuple[Array, Array]:
     labels = records.subjects.astype(str) if records.subjects.dtype == object else records.subjects
     subject_rank = np.argsort(labels.argsort())
     subjects = [subject_rank[records.subject]] if records.subjects.name else []
-    order = np.lexsort([records.y, *inputs, *times, *subjects])
+    keys = [records.y, *inputs, *times, *subjects]
+    if count(joint_codes(keys[::-1], len(records))) < len(records):
+        keys.insert(0, pd.util.hash_pandas_object(records.table, index=False).to_numpy())
+    order = np.lexsort(keys)
     return np.argsort(order), subject_rank

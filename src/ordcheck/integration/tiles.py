@@ -93,7 +93,7 @@ class Piece:
     inputs: list[Array]
 
     @property
-    def shape(self) -> tuple[int, int, int]:
+    def shape(self) -> tuple[int, ...]:
         """The numbers of draws, subjects and visits."""
         return len(self.names), *self.rows.shape
 

@@ -25,6 +25,8 @@ def find_lagged_input(records: Records, inputs: Mapping[str, Array]) -> str | No
     if count(subject) == len(subject):
         return None
     inputs = {name: values[sample] for name, values in inputs.items()}
+    if records.times is not None and 1 < count(records.times[sample]) < len(sample) / 2:
+        inputs = {name: x for name, x in inputs.items() if not determines(records.times[sample], x)}
     changing = {name: x for name, x in inputs.items() if not determines(subject, x)}
     for order in _orders(records, sample, changing):
         history = _History(subject[order], y[order])
@@ -91,7 +93,7 @@ class _History:
         x = values[self._first]
         misses, pairs = _disagreements(self._first_y, x)
         usual = 1 - ((np.bincount(codes(x)) / len(x)) ** 2).sum()
-        return not misses and (1 - usual) ** pairs < 1e-6
+        return not misses and bool((1 - usual) ** pairs < 1e-6)
 
 
 def _disagreements(key: Array, values: Array) -> tuple[int, int]:
@@ -113,11 +115,13 @@ def _repeats_responses(subject: Array, y: Array, values: Array) -> bool:
     if count(values) > count(y) + 1:
         return False
 
+    width = max(y.max() + 1, count(values))
+    given, responses = (
+        np.bincount(subject * width + x, minlength=(subject.max() + 1) * width).reshape(-1, width)
+        for x in (np.searchsorted(np.unique(values), values), y)
+    )
+
     def surplus(shift: int) -> Array:
-        ranks = np.searchsorted(np.unique(values), values)
-        tallies = np.zeros((subject.max() + 1, 2, max(y.max(), ranks.max()) + 1))
-        np.add.at(tallies, (subject, 0, ranks), 1)
-        np.add.at(tallies, (subject, 1, y), 1)
-        return (tallies[:, 0] - np.roll(tallies[:, 1], shift, axis=0)).clip(0).sum(axis=1)
+        return (given - np.roll(responses, shift, axis=0)).clip(0).sum(axis=1)
 
     return bool((surplus(0) <= 1).all() and (surplus(1) <= 1).mean() ** count(subject) < 1e-6)

@@ -118,7 +118,7 @@ class _Model:
 
 def _table(idata: Any, response: str, data: pd.DataFrame | None) -> pd.DataFrame:
     """Return the user's table, with the container's record-level variables that it lacks."""
-    stored = {}
+    stored: dict[str, Array] = {}
     for name in "constant_data", "observed_data":
         group = containers.group(idata, name)
         stored |= {str(k): v.to_numpy() for k, v in group.variables.items() if v.ndim == 1}
@@ -244,9 +244,7 @@ class _Names:
             return xf.translate(quantity, self._symbol, self.draws, len(self._table), scalar=scalar)
         if not isinstance(quantity, str):
             return np.vectorize(expr.data, otypes=[object])(quantity)
-        shape = self._variable(quantity).shape[2:]
-        index = np.arange(np.prod(shape, dtype=int)).reshape(shape)
-        return np.vectorize(lambda i: expr.parameter(quantity, i), otypes=[object])(index)
+        return xf.elements(quantity, self._variable(quantity).shape[2:])
 
     def _variable(self, name: str) -> xr.DataArray:
         if name not in self._posterior:
@@ -304,8 +302,8 @@ def _match(subjects: pd.Series, coordinate: pd.Index, effect: str) -> Array:
     rows = tables.positions(subjects, coordinate)
     if (rows < 0).any():
         raise OrdcheckError(
-            f"Subjects {listing(subjects[rows < 0].unique())} are not in the posterior's coordinate "
-            f"for {effect!r} ({listing(coordinate, 4)}). Label that dim as the table does; for new "
-            "subjects use fit.with_data(table)."
+            f"Subjects {listing(subjects[rows < 0].unique())} are not in the posterior's "
+            f"coordinate for {effect!r} ({listing(coordinate, 4)}). Label that dim as the table "
+            "does; for new subjects use fit.with_data(table)."
         )
     return rows

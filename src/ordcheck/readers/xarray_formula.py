@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ from ordcheck.fit import Draws
 from ordcheck.formula import expr
 from ordcheck.formula.expr import Array, Expr
 from ordcheck.formula.program import Program
+from ordcheck.readers import plain_arithmetic
 from ordcheck.readers.tables import require_complete
 
 _AXES = ("_draw", "_subject", "_visit", "_node")
@@ -27,6 +29,8 @@ class Symbol:
 
     args: tuple[Expr, ...]
     build: Callable[..., xr.DataArray]
+    nodes: Callable[[], xr.DataArray] | None = None
+    """Returns an expression for each element, if the elements are numbers."""
 
 
 def _labelled(values: Array) -> xr.DataArray:
@@ -37,8 +41,9 @@ def _labelled(values: Array) -> xr.DataArray:
 def column_symbol(column: pd.Series) -> Symbol:
     """Return a column, in its own dtype."""
     require_complete(column, "column")
-    if column.dtype.kind == "f":
-        return Symbol((expr.data(column, column.name),), _labelled)
+    if column.dtype.kind in "iuf":
+        node, dtype = expr.data(column, column.name), column.to_numpy().dtype
+        return Symbol((node,), lambda x: _labelled(x.astype(dtype)), lambda: _array_of([node]))
     codes, levels = pd.factorize(column, sort=True)
     values = np.asarray(levels)
     return Symbol((expr.data(codes, column.name),), lambda x: _labelled(values[x.astype(int)]))
@@ -53,25 +58,40 @@ def variable_symbol(variable: xr.DataArray) -> Symbol:
         lead = values.shape[:1] if len(values) > 1 else ()
         return xr.DataArray(values.reshape(lead + shape), coords, _AXES[: len(lead)] + dims)
 
-    return Symbol((expr.parameter(variable.name, None),), build)
+    def nodes() -> xr.DataArray:
+        return xr.DataArray(elements(variable.name, shape), coords, dims)
+
+    return Symbol((expr.parameter(variable.name, None),), build, nodes)
+
+
+def elements(name: Hashable, shape: tuple[int, ...]) -> Array:
+    """Return an expression for each element of a posterior variable."""
+    nodes = [expr.parameter(name, i) for i in range(math.prod(shape))]
+    return np.array(nodes, dtype=object).reshape(shape)
+
+
+def _array_of(nodes: Sequence[Expr], labels: pd.Index | None = None) -> xr.DataArray:
+    values = np.array(nodes, dtype=object)
+    return xr.DataArray(values.reshape(())) if labels is None else xr.DataArray(values, [labels])
 
 
 def effect_symbol(components: Sequence[Expr], labels: pd.Index | None) -> Symbol:
     """Return an effect per record; one with several components has `labels` as a further dim."""
-    if labels is None:
-        return Symbol(tuple(components), _labelled)
-    return Symbol(
-        tuple(components), lambda *x: xr.concat(map(_labelled, x), labels, coords="minimal")
-    )
+
+    def build(*values: Array) -> xr.DataArray:
+        parts = [_labelled(x) for x in values]
+        return parts[0] if labels is None else xr.concat(parts, labels, coords="minimal")
+
+    return Symbol(tuple(components), build, lambda: _array_of(components, labels))
 
 
 class _Namespace:
     """The `v` of a formula."""
 
-    def __init__(self, lookup: Callable[[str], xr.DataArray]) -> None:
+    def __init__(self, lookup: Callable[[str], Any]) -> None:
         self.__lookup = lookup
 
-    def __getitem__(self, name: str) -> xr.DataArray:
+    def __getitem__(self, name: str) -> Any:
         return self.__lookup(name)
 
     __getattr__ = __getitem__
@@ -114,6 +134,14 @@ def translate(
     scalar: bool = False,
 ) -> Array:
     """Return a formula as expressions, in an array with the shape of its further dims."""
+
+    def term(name: str) -> Any:
+        if (nodes := symbol(name).nodes) is None:
+            raise TypeError(f"{name} holds no numbers")
+        return plain_arithmetic.as_terms(nodes())
+
+    if plain := plain_arithmetic.follow(lambda: formula(_Namespace(term))):
+        return np.array(plain, dtype=object)
     used: dict[str, Symbol] = {}
 
     def trial(name: str) -> xr.DataArray:
@@ -157,9 +185,11 @@ def _require_elementwise(outputs: list[Expr], draws: Draws, size: int, names: li
 def expose_additive(root: Expr, effects: Sequence[Expr], draws: Draws, size: int) -> Expr:
     """Rewrite a formula so that effects that enter it linearly stand outside of it.
 
-    The formula cannot be looked into, so it is probed, at every record and far beyond any
-    plausible effect. Linear effects then need no evaluation of the formula at nodes.
+    A formula that runs through xarray cannot be looked into, so it is probed, at every record and
+    far beyond any plausible effect. Linear effects then need no evaluation of it at nodes.
     """
+    if not isinstance(getattr(root, "function", None), _Function):
+        return root
     block, rng = draws.block(draws.spread(3)), np.random.default_rng(0)
 
     def at(values: Mapping[Expr, float]) -> Expr:

@@ -10,42 +10,45 @@ from ordcheck.verdict.probe import Finding, Probe, Question
 from ordcheck.verdict.scores import FIRST_CUTPOINT, Scores
 from ordcheck.verdict.views import event, points
 
-_KNOTS = (0.1, 0.5, 0.9)
+_LEAST_VARIANCE = 4
+# Features that move with the parameters bias a sum by about one record, at any sample size.
+_SLACK = 2
 
 
-def calibration_probes(records: Records, sample: Array) -> Iterator[Probe]:
-    """Yield a test for each cutpoint, given predictions (draw, record, cutpoint) at a few draws."""
-    for k in range(sample.shape[2]):
-        yield _probe(records, k, sample[..., k])
+def _bins(predicted: Array) -> Array:
+    """Return weights for low, middle and high predictions, (bin, ...).
+
+    They are smooth and fixed in advance: bins that followed the data would bias the sums.
+    """
+    rest = 1 - predicted
+    return np.stack([rest**2, 4 * rest * predicted, predicted**2])
 
 
-def _probe(records: Records, k: int, sample: Array) -> Probe:
-    knots = np.quantile(sample, _KNOTS)
+def calibration_probes(records: Records) -> Iterator[Probe]:
+    """Yield a test for each cutpoint."""
+    return (_probe(records, k) for k in range(len(records.categories) - 1))
 
-    def bins(predicted: Array) -> Array:
-        """Return overlapping bins: a record near an edge does not jump from draw to draw."""
-        low, high = (
-            ((predicted - knots[i]) / max(knots[i + 1] - knots[i], 1e-6)).clip(0, 1) for i in (0, 1)
-        )
-        return np.stack([1 - low, low - high, high])
 
-    sizes = bins(sample).sum(axis=2).mean(axis=1).clip(1e-9)
-    means = (bins(sample) * sample).sum(axis=2).mean(axis=1) / sizes
+def _probe(records: Records, k: int) -> Probe:
+    which = FIRST_CUTPOINT + k
 
     def features(scores: Scores) -> Array:
-        return bins(scores.cumulative[k])
+        return _bins(scores.cumulative[k])
 
-    def detail(scores: Scores) -> Array:
-        return np.einsum("bdi,di->db", features(scores), scores.observed[FIRST_CUTPOINT + k])
+    def detail(scores: Scores, bins: Array) -> Array:
+        predicted = scores.cumulative[k]
+        values = np.stack([np.ones_like(predicted), predicted, scores.observed[which]], axis=1)
+        return values @ bins.transpose(1, 2, 0)
 
     def describe(sums: Array) -> Finding:
-        worst = (np.abs(sums) / np.sqrt(sizes * means * (1 - means) + 1)).argmax()
-        stratum = f"predictions near {100 * means[worst]:.0f}%"
-        gap = points(sums[worst] / sizes[worst])
-        text = f"among {stratum}, {event(records, k)} is {gap} frequent than predicted"
-        return Finding(text, records.categories[k], stratum, {"predicted": (means[worst],) * 2})
+        mean, gap = sums[1:] / sums[0].clip(1e-9)
+        worst = (np.abs(sums[2]) / np.sqrt(sums[0] * mean * (1 - mean) + 1)).argmax()
+        stratum = f"predictions near {100 * mean[worst]:.0f}%"
+        text = f"{event(records, k)} is {points(gap[worst])} frequent than predicted"
+        region = {"predicted": (mean[worst], mean[worst])}
+        return Finding(f"among {stratum}, {text}", records.categories[k], stratum, region)
 
     question = Question("calibration", "calibration", event(records, k), 1)
     return Probe(
-        question, features, slice(FIRST_CUTPOINT + k, FIRST_CUTPOINT + k + 1), 3, detail, describe
+        question, features, slice(which, which + 1), _LEAST_VARIANCE, detail, describe, _SLACK
     )

@@ -22,13 +22,18 @@ from ordcheck.integration.randomness import Randomness, Seed
 from ordcheck.report import Report
 from ordcheck.verdict import wording
 from ordcheck.verdict.calibration_probes import calibration_probes
-from ordcheck.verdict.covariate_probes import cell_probe, covariate_probes, time_variable
+from ordcheck.verdict.covariate_probes import (
+    cell_probe,
+    covariate_probes,
+    overall_probe,
+    time_variable,
+)
 from ordcheck.verdict.dependence_probes import dependence_probes
 from ordcheck.verdict.effect_tests import effect_answers
 from ordcheck.verdict.probe import Answer, Question, answer
 from ordcheck.verdict.views import View
 
-_TEST_DRAWS, _SIDE_DRAWS, _COMPARISON_DRAWS, _SAMPLE_DRAWS = 1000, 400, 100, 8
+_TEST_DRAWS, _SIDE_DRAWS, _COMPARISON_DRAWS = 1000, 400, 100
 _SHARES = {
     "calibration": 0.10,
     "time": 0.22,
@@ -65,7 +70,7 @@ def check(
     ci_prob : float, optional
         For the level comparison; by default ArviZ's ``stats.ci_prob``.
     random_seed : int or numpy.random.Generator, optional
-        It affects the verdict only where a subject has several records at one time.
+        For the marginal test that is shown beside the verdict. The verdict does not depend on it.
     **options
         See `Options`. By default the tests use 1,000 draws, and a `tolerance` that is small
         beside their sampling error.
@@ -83,18 +88,15 @@ def check(
     random, history = Randomness.of(fit, random_seed), History(records) if records.time else None
     level, notes = _deciding_level(run)
 
-    sample = run.thinned(_SAMPLE_DRAWS)
-    predictor = run.predictor(level)
-    (predicted,) = sample.collect(
-        lambda b: [predictor.predict(b).cumulative], predictor.cost, level
-    )
     learning = history if level == "sequential" and fit.integrated else None
-    probes = [*calibration_probes(records, predicted), *covariate_probes(records, names, learning)]
-    probes += dependence_probes(records, history) if history else []
-    rows = _rows([*answer(run, level, probes, random), *effect_answers(whole)], alpha)
+    probes = [*calibration_probes(records), *covariate_probes(records, names, learning)]
+    probes += dependence_probes(records, history) if history and level != "marginal" else []
+    probes += [overall_probe(records, learning)] if fit.external else []
+    fixed = Randomness.of(fit, 0)  # no verdict hangs on a seed
+    rows = _rows([*answer(run, level, probes, fixed), *effect_answers(whole)], alpha)
     rows.append(_validity_row(run, level))
     beside = replace(run.thinned(_SIDE_DRAWS), tolerance=whole.tolerance or 1e-3)
-    if history and fit.integrated and _is_available(beside, "marginal"):
+    if history and fit.integrated and level != "marginal" and _is_available(beside, "marginal"):
         rows.append(_marginal_row(beside, history, random, alpha, len(probes)))
 
     few = run.thinned(_COMPARISON_DRAWS)
@@ -116,17 +118,19 @@ def _is_available(run: Run, level: str) -> bool:
 def _deciding_level(run: Run) -> tuple[str, list[str]]:
     """Return the level that the verdict rests on, and what limits the verdict."""
     fit, notes = run.fit, []
-    level = "sequential" if _is_available(run, "sequential") else "conditional"
-    if level == "conditional" and fit.refusal(level):
-        run.predictor("sequential")  # new subjects have no other level to rest on: say why not
-    if not fit.records.time:
-        notes.append(
-            "No time was given, so the verdict rests on the conditional level, and trends in time "
-            "and serial dependence were not tested. Pass time= to the reader."
-        )
-    elif level == "conditional":
-        reason = fit.refusal("sequential") or "its integral does not converge."
-        notes.append(f"The verdict rests on the conditional level, not the sequential: {reason}")
+    level = "sequential"
+    if not _is_available(run, level):
+        level = "marginal" if fit.refusal("conditional") else "conditional"
+        if fit.records.time:
+            reason = fit.refusal("sequential") or "its integral does not converge."
+            notes.append(f"The verdict rests on the {level} level, not the sequential: {reason}")
+        else:
+            notes.append(
+                f"No time was given, so the verdict rests on the {level} level, and trends in time "
+                "and serial dependence were not tested. Pass time= to the reader."
+            )
+    if level == "marginal":
+        notes.append("At this level, dropout that depends on the responses can look like misfit.")
     if fit.external:
         notes.append("These records are new to the posterior, so this is external validation.")
     if fit.crossed:
@@ -181,8 +185,8 @@ def _validity_row(run: Run, level: str) -> dict[str, Any]:
     finding = "The probabilities are ordered, finite and positive for every response."
     if zeros.any():
         finding = (
-            f"The responses of {np.count_nonzero(zeros)} records ({listing(records.obs[zeros > 0])}) "
-            "have a probability of zero, or too close to it to compute."
+            f"The responses of {np.count_nonzero(zeros)} records have a probability of zero, or "
+            f"all but zero: rows {listing(records.obs[zeros > 0])}."
         )
     return {
         "check": "validity",

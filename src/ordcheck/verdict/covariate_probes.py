@@ -86,6 +86,14 @@ def cell_probe(question: Question, view: View) -> Probe:
     return Probe(question, view.members.toarray(), cutpoints, SPARSE_COUNT, view.sums, view.largest)
 
 
+def overall_probe(records: Records, learning: History | None) -> Probe:
+    """Test for a shift of all responses, which only records new to the posterior can show."""
+    everyone = strata.Stratum("records", np.zeros(len(records), int), np.array(["all"]))
+    view, features = View(records, [everyone]), unlearnt(np.ones((1, len(records))), learning)
+    question = Question("calibration in the large", "calibration", records.response, 10)
+    return Probe(question, features, LOCATION_ONLY, 1, view.sums, view.largest)
+
+
 def time_variable(records: Records) -> Variable:
     """Return the records' time."""
     return Variable.of(records.column(str(records.time)), TIME_BINS, records.times)

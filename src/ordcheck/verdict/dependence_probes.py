@@ -45,14 +45,14 @@ def _probe(
 ) -> Probe:
     pairs = np.count_nonzero(history.rank)
 
-    def detail(scores: Scores) -> Array:
-        return np.einsum("di,kdi->dk", np.sign(past(scores)), scores.observed[FIRST_CUTPOINT:])
+    def detail(scores: Scores, features: Array) -> Array:
+        return np.einsum("di,kdi->dk", np.sign(features[0]), scores.observed[FIRST_CUTPOINT:])
 
     def describe(sums: Array) -> Finding:
         k = int(np.abs(sums).argmax())
         advice = (
-            "within-subject dependence is stronger than modelled, as with a missing random slope or "
-            "serial correlation"
+            "within-subject dependence is stronger than modelled, as with a missing random slope "
+            "or serial correlation"
             if sums[k] < 0
             else "within-subject dependence is weaker than modelled"
         )

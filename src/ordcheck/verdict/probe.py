@@ -64,10 +64,12 @@ class Probe:
     scores: slice
     least_variance: float
     """A sum with less variance is too sparse for a normal approximation, and is left out."""
-    detail: Callable[[Scores], Array]
-    """Returns descriptive sums, with the draws first."""
+    detail: Callable[[Scores, Array], Array]
+    """Returns descriptive sums, with the draws first, from the scores and the features."""
     describe: Callable[[Array], Finding]
     """Puts their posterior mean into words."""
+    slack: float = 0.0
+    """Added to each variance, for a bias that does not grow with the number of records."""
 
     def features_at(self, scores: Scores) -> Array:
         """Return the features, which broadcast to (feature, draw, record)."""
@@ -76,12 +78,15 @@ class Probe:
 
 def _block_sums(probes: Sequence[Probe], predictor: Predictor, block: Block) -> list[Array]:
     scores = Scores(predictor.predict(block))
-    details = {detail: detail(scores) for detail in dict.fromkeys(p.detail for p in probes)}
-    totals = [
-        probe.features_at(scores).swapaxes(0, 1) @ scores.observed[probe.scores].transpose(1, 2, 0)
-        for probe in probes
-    ]
-    return [x.reshape(len(x), -1) for x in totals] + [details[probe.detail] for probe in probes]
+    totals, details, known = [], [], {}
+    for probe in probes:
+        features = probe.features_at(scores)
+        total = features.swapaxes(0, 1) @ scores.observed[probe.scores].transpose(1, 2, 0)
+        if probe.detail not in known:
+            known[probe.detail] = probe.detail(scores, features)
+        totals.append(total.reshape(len(total), -1))
+        details.append(known[probe.detail])
+    return totals + details
 
 
 def _block_covariances(
@@ -123,6 +128,7 @@ def answer(run: Run, level: str, probes: Sequence[Probe], random: Randomness) ->
     ):
         v_rep = v / len(few.ids)
         dense = np.diag(v_rep) >= probe.least_variance
+        v_rep += probe.slack * np.eye(len(v_rep))
         outcome = sums.chi_square(
             run.by_chain(totals[:, dense]), v_rep[np.ix_(dense, dense)], external=run.fit.external
         )

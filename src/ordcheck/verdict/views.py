@@ -40,7 +40,7 @@ class View:
         shape = int(np.prod(self._shape)), len(records)
         self.members = sparse.csr_array((np.ones(len(rows)), (self.cell[rows], rows)), shape)
 
-    def sums(self, scores: Scores) -> Array:
+    def sums(self, scores: Scores, _features: Array) -> Array:
         """Return the residuals' sums, (draw, cutpoint, cell)."""
         residuals = scores.observed[FIRST_CUTPOINT:]
         totals = self.members @ residuals.reshape(-1, residuals.shape[2]).T
@@ -64,7 +64,7 @@ class View:
         z, observed, gap = self._standardised(sums)
         cell = np.ptp(z, axis=0).argmax()
         low, high = sorted([z[:, cell].argmin(), z[:, cell].argmax()])
-        ends = [f"{event(self._records, k)} is {points(gap[k, cell])}" for k in (low, high)]
+        ends = [f"{event(self._records, int(k))} is {points(gap[k, cell])}" for k in (low, high)]
         shape = "wider" if z[low, cell] > z[high, cell] else "narrower"
         k = max(low, high, key=lambda k: abs(z[k, cell]))
         text = f"responses spread {shape} than predicted: {ends[0]} frequent, and {ends[1]}"
@@ -87,4 +87,5 @@ class View:
             support[0] * min(predicted, 1 - predicted) < SPARSE_COUNT or support[1] < _FEW_SUBJECTS
         )
         label = self._records.categories[cutpoint]
-        return Finding(f"at {stratum}, {text}", label, stratum, region, support if few else None)
+        where = f"at {stratum}" if self.members.shape[0] > 1 else "over all records"
+        return Finding(f"{where}, {text}", label, stratum, region, support if few else None)

@@ -105,8 +105,8 @@ def _unroll(op: Any, inputs: Sequence[Tensor]) -> list[Tensor]:
     n_steps = int(inputs[0].value)
     if n_steps > _MAX_STEPS:
         raise OrdcheckError(
-            f"A scan has {n_steps} steps, and the limit is {_MAX_STEPS}. Step all subjects at once, "
-            "or take longer steps."
+            f"A scan has {n_steps} steps, and the limit is {_MAX_STEPS}. Step all subjects at "
+            "once, or take longer steps."
         )
     taps = [*op.info.mit_sot_in_slices, *op.info.sit_sot_in_slices]
     buffers = [*op.outer_mitsot(inputs), *op.outer_sitsot(inputs)]

@@ -77,12 +77,12 @@ class Law:
         chosen = new([self._read(weights).spread(shape, block * size + c) for c in range(size)])
         if not self._is_mixture:
             return [chosen]
-        z, parts = new(), self._parameters()[1:]
+        shared, parts = new(), self._parameters()[1:]
         if len(parts) == 1:
             laws = [(Law(parts[0], shape, self._read), block * size + c) for c in range(size)]
         else:
             laws = [(Law(part, self._shape, self._read), block) for part in parts]
-        return [expr.choose(chosen, dict(enumerate(law._quantile(i, z) for law, i in laws)))]
+        return [expr.choose(chosen, dict(enumerate(law._quantile(i, shared) for law, i in laws)))]
 
     def scores(self, block: Array, values: Sequence[Expr]) -> list[Expr]:
         """Return a block's elements on the standard normal scale; none if they are classes."""

@@ -58,7 +58,7 @@ def subject_effects(
 
 def _owners(structure: Structure, name: str, unit: Array, width: int) -> Array | None:
     """Return the unit that reads each block of a variable, unless units share one."""
-    size = np.prod(structure.shapes[name]) // width
+    size = int(np.prod(structure.shapes[name])) // width
     for active in False, True:  # an element times a zero covariate counts, unless it is a dummy's
         rows, elements = touches(structure.uses[name], active=active)
         if (owners := single_valued(elements // width, unit[rows], size)) is not None:
@@ -183,11 +183,11 @@ class _Builder:
         self.effects[:0] = self._distinct(name, effects, occasion if per_occasion else None)
 
         replacements = {}
-        for leaf in expr.walk(self.population.expressions):
-            if isinstance(leaf, Parameter) and leaf.source == name and leaf.index is not None:
-                which = rank[leaf.index // law.width] * law.width + leaf.index % law.width
+        for node in expr.walk(self.population.expressions):
+            if isinstance(node, Parameter) and node.source == name and node.index is not None:
+                which = rank[node.index // law.width] * law.width + node.index % law.width
                 branches = {int(i): values[i] for i in np.unique(which)}
-                replacements[leaf] = expr.choose(expr.data(which), branches)
+                replacements[node] = expr.choose(expr.data(which), branches)
         slots = [replace(s, classes=tuple(expr.substitute(s.classes, replacements))) for s in slots]
         self.population = Population(
             self.population.form.substitute(replacements), tuple(slots), occasion

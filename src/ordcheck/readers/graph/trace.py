@@ -83,5 +83,6 @@ def _require_shape(model: Any, rv: Any, shape: tuple[int, ...], read: Interprete
         e not in (None, s) for e, s in zip(expected, shape, strict=False)
     ):
         raise OrdcheckError(
-            f"{rv.name!r} has shape {shape} in the posterior and {expected} in the model. {SAME_MODEL}"
+            f"{rv.name!r} has shape {shape} in the posterior and {expected} in the model. "
+            + SAME_MODEL
         )

@@ -76,7 +76,7 @@ def single_valued(keys: Array, values: Array, size: int) -> Array | None:
 
 
 def components(rows: Array, elements: Array, size: int) -> Array:
-    """Number the sets of records that are linked by shared elements; -1 where none is read."""
+    """Return numbers for the sets of records that share elements; -1 where none is read."""
     nodes = size + elements.max(initial=0) + 1
     links = sparse.coo_array((np.ones(len(rows)), (rows, size + elements)), shape=(nodes, nodes))
     labels = sparse.csgraph.connected_components(links, directed=False)[1]
