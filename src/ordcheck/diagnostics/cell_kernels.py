@@ -56,24 +56,35 @@ def bin_thresholds(ordered: Array, out: Array) -> None:
 
 
 @kernel
-def isotonic_rows(values: Array, order: Array, outcomes: Array, out: Array) -> None:
-    """Regress each row's outcomes on its values by pooling adjacent violators, and ties first."""
-    size = values.shape[1]
-    totals, ends = np.empty(size), np.zeros(size + 1, np.int64)
-    for row in range(len(values)):
-        blocks = i = 0
-        while i < size:
-            total, tied = 0.0, values[row, order[row, i]]
-            while i < size and values[row, order[row, i]] == tied:
-                total += outcomes[row, order[row, i]]
-                i += 1
-            while blocks and totals[blocks - 1] * (i - ends[blocks]) >= total * (
-                ends[blocks] - ends[blocks - 1]
-            ):
-                blocks -= 1
-                total += totals[blocks]
-            totals[blocks], ends[blocks + 1] = total, i
-            blocks += 1
-        for block in range(blocks):
-            for i in range(ends[block], ends[block + 1]):
-                out[row, order[row, i]] = totals[block] / (ends[block + 1] - ends[block])
+def isotonic_sums(keys: Array, bit: int, ends: Array, sums: Array, loss: Array) -> None:
+    """Regress one bit of sorted keys on the rest of them, isotonically, with ties pooled.
+
+    Writes the fit's sum before each of `ends`, and its squared error. The fit is the slope of the
+    lower hull of the cumulative sum, found by sweeps that need no branch on the data.
+    """
+    size = keys.shape[1]
+    x, y = np.zeros(size + 2, np.int64), np.zeros(size + 2, np.int64)
+    for row in range(len(keys)):
+        n, total = 1, 0
+        for i in range(size):
+            total += (keys[row, i] >> bit) & 1
+            x[n], y[n] = i + 1, total
+            n += (i == size - 1) | (keys[row, i] >> 2 != keys[row, min(i + 1, size - 1)] >> 2)
+        before = n + 1
+        while n < before:
+            before, n, x0, y0 = n, 1, 0, 0
+            for i in range(1, before - 1):
+                x1, y1 = x[i], y[i]
+                x[n], y[n] = x1, y1
+                n += (y1 - y0) * (x[i + 1] - x1) < (y[i + 1] - y1) * (x1 - x0)
+                x0, y0 = x1, y1
+            x[n], y[n] = size, total
+            n += 1
+        loss[row], end = 0.0, 0
+        for i in range(1, n):
+            rise = y[i] - y[i - 1]
+            slope = rise / (x[i] - x[i - 1])
+            loss[row] += rise * (1 - slope)
+            while end < ends.shape[1] and ends[row, end] <= x[i]:
+                sums[row, end] = y[i - 1] + slope * (ends[row, end] - x[i - 1])
+                end += 1

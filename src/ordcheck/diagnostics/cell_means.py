@@ -64,12 +64,11 @@ def _totals(layout: Layout, prediction: Prediction, *responses: Array) -> Array:
         cell_kernels.add_up(cells, layout.outcomes, y, dense(values), out)
         return out
 
-    totals, own = add_up(layout.predicted(prediction)), []
-    if layout.kind == "quantile":
-        own = [layout.residuals(prediction, x) for x in y]
+    totals = add_up(layout.predicted(prediction))
+    if layout.kind == "quantile":  # these outcomes do not follow from the category alone
+        own = np.array([add_up(layout.residuals(prediction, x))[..., _PREDICTED] for x in y])
+        totals[..., _OBSERVED], totals[..., _REPLICATED] = own[[0, -1]]
     elif layout.refit:
-        own = [x.swapaxes(1, 2) for x in layout.refit(prediction, *y)]
-    if own:  # outcomes that do not follow from the category alone
-        totals[..., _OBSERVED] = add_up(own[0])[..., _PREDICTED]
-        totals[..., _REPLICATED] = add_up(own[-1])[..., _PREDICTED]
+        own = layout.refit(prediction, totals[..., _COUNT], *y)
+        totals[..., _OBSERVED], totals[..., _REPLICATED] = own[[0, -1]]
     return totals if layout.blend is None else layout.blend.T @ totals

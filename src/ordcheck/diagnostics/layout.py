@@ -30,8 +30,8 @@ class Layout:
     """Returns cell numbers that broadcast to (draw, column, record); -1 is no cell."""
     blend: Array | None = None
     """(cell, cell): weights that smooth the cells."""
-    refit: Callable[..., list[Array]] | None = None
-    """Returns, for predictions and some responses, smoothed outcomes (draw, column, record)."""
+    refit: Callable[..., Array] | None = None
+    """Returns the cells' sums of smoothed outcomes, given predictions, counts and responses."""
 
     @classmethod
     def fixed(cls, records: Records, parts: Sequence[strata.Stratum], kind: str) -> Layout:

@@ -41,8 +41,11 @@ def _scores(prediction: Prediction, bins: int) -> dict[str, Array]:
 
 def _details(prediction: Prediction, brier: Array) -> dict[str, Array]:
     below = prediction.y <= np.arange(prediction.cumulative.shape[2])[:, None]
-    (recalibrated,) = ranking.isotonic_fits(prediction.cumulative, slice(None), prediction.y)
-    best = (recalibrated * (1 - recalibrated)).mean(axis=-1)
+    size, one_bin = len(prediction.y), np.zeros((*brier.shape, 1))
+    best = (
+        ranking.isotonic_fits(prediction.cumulative, slice(None), one_bin, prediction.y)[0][1]
+        / size
+    )
     uncertainty = np.broadcast_to(below.var(axis=1), brier.shape)
     intercept, slope = logistic_recalibration(prediction.cumulative, below)
     return {

@@ -162,9 +162,8 @@ def subject_log_likelihood(fit: Any, **options: Unpack[Options]) -> xr.DataArray
         raise OrdcheckError(
             f"The subject log-likelihood is refused: {run.fit.refusals['marginal']}"
         )
-    default = 1e-4 if len(population.slots) <= 2 else 1e-3  # errors add up over subjects
     array = PerDraw(run, records.response, {"subject": records.subjects})
-    integrator = integrator_for(run.fit, "held_out", run.tolerance or default)
+    integrator = integrator_for(run.fit, "log-likelihood", run.tolerance)
     assert isinstance(integrator, Conditioner)
     result = array.filled(
         lambda b, out: np.copyto(out, integrator.log_likelihood(b)), integrator.cost

@@ -29,16 +29,26 @@ def prediction_bins(cumulative: Array, members: Array | slice, bins: int | Array
     return found.reshape(len(cumulative), -1, rows.shape[1])
 
 
-def isotonic_fits(cumulative: Array, members: Array | slice, *responses: Array) -> list[Array]:
-    """Return the isotonic regression of I(y <= k) on F_k, (draw, cutpoint, record), for each y."""
-    rows, fits = _rows(cumulative, members), []
-    # Sorting the bits of a non-negative float with its position is faster than an argsort.
-    keys = np.abs(rows).view(np.int32).astype(np.int64) << 32 | np.arange(rows.shape[1])
+def isotonic_fits(
+    cumulative: Array, members: Array | slice, counts: Array, *responses: Array
+) -> list[tuple[Array, Array]]:
+    """Regress I(y <= k) on F_k isotonically, for one or two sets of responses.
+
+    For each, returns the fit's sums over successive bins that hold `counts` (draw, cutpoint, bin)
+    records, and its squared error (draw, cutpoint).
+    """
+    # A probability's bits sort as it does, and leave room for two outcomes to travel with it.
+    keys = _rows(cumulative, members).view(np.uint32) << 2
+    cutpoints = np.arange(cumulative.shape[2])[:, None]
+    for bit, y in enumerate(responses):
+        below = (y[..., None, members] <= cutpoints).view(np.uint8)
+        keys.reshape(*counts.shape[:2], -1)[...] |= below << bit
     keys.sort()
-    order = keys & 0xFFFFFFFF
-    for y in responses:
-        below = np.broadcast_to(y[..., None] <= np.arange(cumulative.shape[2]), cumulative.shape)
-        fit = np.empty(rows.shape)
-        cell_kernels.isotonic_rows(rows, order, _rows(below, members, bool), fit)
-        fits.append(fit.reshape(len(cumulative), -1, rows.shape[1]))
+    ends, fits = dense(counts.cumsum(axis=2).reshape(len(keys), -1), dtype=int), []
+    for bit in range(len(responses)):
+        sums, loss = np.empty(ends.shape), np.empty(len(keys))
+        cell_kernels.isotonic_sums(keys, bit, ends, sums, loss)
+        fits.append(
+            (np.diff(sums, prepend=0).reshape(counts.shape), loss.reshape(counts.shape[:2]))
+        )
     return fits

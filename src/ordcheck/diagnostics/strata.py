@@ -137,7 +137,7 @@ def stratum(column: pd.Series, bins: Any = None) -> Stratum:
 
 
 def equal_count_bins(counts: Array, bins: int) -> Array:
-    """Return the bin of each distinct value, given their counts: ties are never split."""
+    """Return the bin of each distinct value, given their counts: ties stay whole."""
     if len(counts) <= bins:
         return np.arange(len(counts))
     middle = (counts.cumsum() - counts / 2) / counts.sum()
@@ -152,14 +152,14 @@ def checked_edges(name: str, edges: Array) -> Array:
 
 
 def _between_edges(name: str, values: Array, bins: Any) -> tuple[Array, Array, tuple[Array, Array]]:
-    """Bin as `numpy.histogram` does: closed on the left, the last on both sides."""
+    """Bin as `numpy.histogram` does."""
     edges = checked_edges(
         name, np.asarray(bins, values.dtype if values.dtype.kind in "mM" else float)
     )
     if values.min() < edges[0] or values.max() > edges[-1]:
         raise OrdcheckError(
-            f"{name!r} runs from {show(values.min())} to {show(values.max())}, beyond the bin edges "
-            f"{show(edges[0])} to {show(edges[-1])}. Widen the edges."
+            f"{name!r} runs from {show(values.min())} to {show(values.max())}, beyond the bin "
+            f"edges {show(edges[0])} to {show(edges[-1])}. Widen the edges."
         )
     codes = np.searchsorted(edges[1:-1], values, side="right")
     means = pd.Series(values).groupby(codes).mean().reindex(range(len(edges) - 1)).to_numpy()

@@ -93,7 +93,10 @@ def _calibration_layout(
     """Cut each stratum further, by each draw's predictions."""
     n_bins = rule if isinstance(rule, int) else len(rule) - 1
     stratum = strata.cell_numbers(parts, len(records))
-    groups = {int(s): np.flatnonzero(stratum == s) for s in np.unique(stratum[stratum >= 0])}
+    groups: dict[int, Array | slice] = {
+        int(s): np.flatnonzero(stratum == s) if parts else slice(None)
+        for s in np.unique(stratum[stratum >= 0])
+    }
 
     def cells(prediction: Prediction) -> Array:
         cumulative = prediction.cumulative
@@ -104,13 +107,15 @@ def _calibration_layout(
             out[..., members] = s * n_bins + ranking.prediction_bins(cumulative, members, rule)
         return out
 
-    def refit(prediction: Prediction, *responses: Array) -> list[Array]:
-        if not parts:
-            return ranking.isotonic_fits(prediction.cumulative, slice(None), *responses)
-        out = np.zeros((len(responses), *prediction.cumulative.swapaxes(1, 2).shape))
-        for members in groups.values():
-            out[..., members] = ranking.isotonic_fits(prediction.cumulative, members, *responses)
-        return list(out)
+    def refit(prediction: Prediction, counts: Array, *responses: Array) -> Array:
+        out = np.zeros((len(responses), *counts.shape))
+        for s, members in groups.items():
+            own = slice(s * n_bins, (s + 1) * n_bins)
+            fits = ranking.isotonic_fits(
+                prediction.cumulative, members, counts[..., own], *responses
+            )
+            out[..., own] = [sums for sums, _ in fits]
+        return out
 
     outer = Layout.fixed(records, parts, "cumulative")
     dims, coords = (*outer.dims, "bin"), outer.coords | {"bin": np.arange(n_bins)}

@@ -18,6 +18,7 @@ from scipy import sparse, special
 from ordcheck.diagnostics.run import Run
 from ordcheck.formula.expr import Array
 from ordcheck.integration.prediction import Prediction
+from ordcheck.integration.streaming import one_blas_thread
 
 FITTED_SHARE = 0.1
 """A direction that keeps less than this share of its variance has been fitted by the model."""
@@ -96,6 +97,7 @@ class Reference:
     ess: float
 
     @classmethod
+    @one_blas_thread()
     def of(
         cls, sums: Array, v_rep: Array, *, external: bool, ess: float | None = None
     ) -> Reference:
@@ -120,6 +122,7 @@ class Reference:
         weights = self.colour**2
         return (1 - weights @ self.share.clip(0, 1) / weights.sum(axis=1).clip(1e-300)).clip(0, 1)
 
+    @one_blas_thread()
     def half_widths(self, skewness: Array, prob: float) -> tuple[Array, Array]:
         """Return how far below and above zero all the means fall at once, with some probability."""
         factor = self.colour * np.sqrt(np.maximum(self.share, FITTED_SHARE))

@@ -1,6 +1,6 @@
 """Finding the linear structure of an expression."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -60,12 +60,21 @@ def _linear_arguments(node: Expr, varies: Callable[[Expr], bool]) -> Sequence[in
     return ()
 
 
-def peel(root: Expr, slot: int) -> tuple[Expr, Expr] | None:
+def _peel(root: Expr, slot: int) -> tuple[Expr, Expr] | None:
     """Write `root = rest + coefficient * latent(slot)`, if no latent is in the coefficient."""
     variable = latent(slot)
     rest, part, atoms = split(root, lambda node: slot in node.latents)
     (coefficient,) = substitute([part], {variable: ONE})
     return (rest, coefficient) if atoms <= {variable} and not coefficient.latents else None
+
+
+def peel_all(root: Expr, slots: Iterable[int]) -> tuple[Expr, dict[int, Expr]]:
+    """Peel off every slot that enters linearly: return the rest, and their coefficients."""
+    coefficients = {}
+    for slot in slots:
+        if parts := _peel(root, slot):
+            root, coefficients[slot] = parts
+    return root, coefficients
 
 
 def latent_free_inputs(roots: Sequence[Expr]) -> list[Expr]:

@@ -12,14 +12,12 @@ from ordcheck.formula.expr import Array
 from ordcheck.formula.links import LINKS
 from ordcheck.formula.program import Block
 from ordcheck.integration import far_tails, rules
-from ordcheck.integration.averaging_kernel import average_link
+from ordcheck.integration.averaging_kernel import average_exact, average_smoothed
 from ordcheck.integration.compiled import dense
 from ordcheck.integration.prediction import Prediction, sample_categories
 from ordcheck.integration.randomness import RESPONSES, Randomness
 from ordcheck.integration.smoothed_link import smoothed_link
 from ordcheck.integration.tiles import Evaluator, Piece, Values, tables
-
-_NO_TABLE = np.zeros((1, 2))
 
 
 class Averager:
@@ -85,18 +83,13 @@ class Averager:
             out[:, places] = p.cumsum(axis=-1).clip(0, 1)
             return
         link, draws = LINKS[name], len(out)
-        average_link(
-            link.code,
-            smoothed_link(name)[0] if self._smoothed else _NO_TABLE,
-            link.mean,
-            link.variance,
-            dense(values.cutpoints, (draws, *values.cutpoints.shape[1:])),
-            dense(values.at_nodes[..., 0, :]),
-            dense(values.variance, (draws, *values.variance.shape[1:])),
-            dense(values.weights),
-            places,
-            out,
-        )
+        cutpoints = dense(values.cutpoints, (draws, *values.cutpoints.shape[1:]))
+        arrays = cutpoints, dense(values.at_nodes[..., 0, :]), dense(values.weights), places, out
+        if self._smoothed:
+            variance = dense(values.variance, (draws, *values.variance.shape[1:]))
+            average_smoothed(smoothed_link(name)[0], link.mean, link.variance, variance, *arrays)
+        else:
+            average_exact(link.code, *arrays)
 
     def _exact_logs(self, block: Block, draws: Array, records: Array) -> Array:
         """Redo a few probabilities in logs, with no table and no cancellation."""

@@ -10,7 +10,7 @@ from ordcheck.fit import Fit, Population
 from ordcheck.formula.expr import Array
 from ordcheck.formula.program import Block
 from ordcheck.integration import far_tails
-from ordcheck.integration.filtering import Filter
+from ordcheck.integration.filtering import Filter, Filtered, with_matrix_product
 from ordcheck.integration.pilot import SAFETY, out_of_reach, pilot_draws
 from ordcheck.integration.placement import Nodes, ladder
 from ordcheck.integration.prediction import Prediction, sample_categories
@@ -26,13 +26,12 @@ _UNDERFLOW = 1e-250
 class Conditioner:
     """Gives each subject the smallest rule found to meet the tolerance.
 
-    Without `leave_out` a record is predicted from strictly earlier ones, with it from all others.
+    The purpose is "sequential", "held_out" or "log-likelihood": the result whose error counts.
     """
 
-    def __init__(
-        self, fit: Fit, population: Population, tolerance: float, *, leave_out: bool
-    ) -> None:
-        self._evaluator = Evaluator(population, fit.records)
+    def __init__(self, fit: Fit, population: Population, tolerance: float, purpose: str) -> None:
+        self._purpose, leave_out = purpose, purpose != "sequential"
+        self._evaluator = Evaluator(with_matrix_product(population), fit.records)
         self._sequences = sequences = Sequences(fit, population, leave_out=leave_out)
         self._simulator = Simulator(population, fit.records) if leave_out else None
         self._per_occasion = tuple(slot.per_occasion for slot in population.slots)
@@ -79,22 +78,27 @@ class Conditioner:
 
     def _climb(self, pilot: Block, subjects: Array, tolerance: float) -> tuple[Array, float]:
         """Refine each subject's rule until the next one changes nothing that matters."""
-        leave_out, size = self._sequences.leave_out, len(self._sequences.twin)
+        size = len(self._sequences.twin)
         rungs, errors = np.zeros(size, int), np.zeros(size)
         previous = self._filter(subjects, rungs)(pilot)
         while len(subjects):
             if self._nodes(rungs[subjects[0]] + 1) is None:
-                level = "held_out" if leave_out else "sequential"
-                raise out_of_reach(level, tolerance, errors.max() / SAFETY)
+                raise out_of_reach(self._purpose, tolerance, errors.max() / SAFETY)
             finer = self._filter(subjects, rungs + 1)(pilot)
-            change = np.abs((finer.categories - previous.categories).cumsum(axis=-1))
-            worst = np.abs(finer.log_likelihood - previous.log_likelihood).max(axis=0) * leave_out
-            np.maximum.at(worst, self._sequences.subject, change.max(axis=(0, 2)))
-            errors[subjects] = worst[subjects]
+            errors[subjects] = self._distance(previous, finer)[subjects]
             subjects = subjects[~(errors[subjects] <= SAFETY * tolerance)]
             rungs[subjects] += 1
             previous = finer
         return rungs, float(errors.max())
+
+    def _distance(self, first: Filtered, second: Filtered) -> Array:
+        """Return the largest difference for each subject."""
+        if self._purpose == "log-likelihood":
+            return np.abs(first.log_likelihood - second.log_likelihood).max(axis=0)
+        change = np.abs((first.categories - second.categories).cumsum(axis=-1))
+        worst = np.zeros(len(self._sequences.twin))
+        np.maximum.at(worst, self._sequences.subject, change.max(axis=(0, 2)))
+        return worst
 
     def _prediction(
         self, block: Block, y: Array, categories: Array, out: Array | None = None

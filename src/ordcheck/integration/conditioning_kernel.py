@@ -3,26 +3,15 @@
 import math
 
 import numpy as np
-from scipy import special
 
 from ordcheck.formula.expr import Array
-from ordcheck.formula.links import LOGIT, PROBIT
+from ordcheck.formula.links import LOGIT
 from ordcheck.integration.compiled import exp, helper, kernel
+from ordcheck.integration.link_kernel import apply_link
 
 NO_LINK = -1
 SAME_VISIT, NEW_VISIT, NEW_OCCASION = range(3)
 _TINY = 1e-280  # floors a likelihood, so that an impossible record leaves the weights defined
-
-
-def _fit_normal_tail() -> tuple[float, ...]:
-    """Return Phi(-x) exp(x^2 / 2) / t as a polynomial in t = 4 / (4 + x), good to 1e-10."""
-    series = np.polynomial.Chebyshev.interpolate(
-        lambda t: special.erfcx((4 / t - 4) / np.sqrt(2)) / (2 * t), 15, domain=[0.08, 1]
-    )
-    return tuple(series.convert(kind=np.polynomial.Polynomial).coef[::-1].tolist())
-
-
-_NORMAL_TAIL = _fit_normal_tail()
 
 
 @helper
@@ -48,22 +37,14 @@ def _other_categories(link: int, cutpoints: Array, predictor: Array, work: Array
     """Fill p[category, node] for probit or cloglog, taking differences in the nearer tail."""
     for q in range(len(predictor)):
         work[0, q], work[1, q] = 0.0, 1.0
+    below, above = work[5], work[6]
     for k in range(len(cutpoints)):
-        cutpoint = cutpoints[k]
         for q in range(len(predictor)):
-            x = cutpoint - predictor[q]
-            if link == PROBIT:
-                t, series = 4 / (4 + abs(x)), 0.0
-                for i in range(len(_NORMAL_TAIL)):
-                    series = series * t + _NORMAL_TAIL[i]
-                tail = series * t * exp(-x * x / 2)
-                below, above = (tail, 1 - tail) if x < 0 else (1 - tail, tail)
-            else:
-                t = exp(x)
-                above = exp(-t)
-                below = t * (1 - t / 2) if t < 1e-4 else 1 - above
-            p[k, q] = max(below - work[0, q] if work[0, q] < 0.5 else work[1, q] - above, 0.0)
-            work[0, q], work[1, q] = below, above
+            below[q] = cutpoints[k] - predictor[q]
+        apply_link(link, below, above)
+        for q in range(len(predictor)):
+            p[k, q] = max(below[q] - work[0, q] if work[0, q] < 0.5 else work[1, q] - above[q], 0.0)
+            work[0, q], work[1, q] = below[q], above[q]
     for q in range(len(predictor)):
         p[len(cutpoints), q] = work[1, q]
 
@@ -124,7 +105,7 @@ def condition(
     stored = n_visits if leave_out else 1
     p = np.empty((stored, out.shape[3], n_nodes))
     used = np.empty((stored, n_nodes))
-    work = np.empty((5, n_nodes))
+    work = np.empty((7, n_nodes))
     running, ones, joint = work[2], work[3], work[4]
     for q in range(n_nodes):
         ones[q] = 1.0

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from ordcheck.formula.expr import Array
+from ordcheck.fit import Population
+from ordcheck.formula.algebra import peel_all
+from ordcheck.formula.expr import ONE, ZERO, Array, apply, latent
+from ordcheck.formula.form import Form
 from ordcheck.formula.links import LINKS
 from ordcheck.formula.program import Block
 from ordcheck.integration import conditioning_kernel as kernel
@@ -16,6 +20,24 @@ from ordcheck.integration.sequences import Sequences
 from ordcheck.integration.tiles import Evaluator, Piece, tables
 
 _NO_UNIFORMS = np.empty((0, 0, 0))
+
+
+def with_matrix_product(population: Population) -> Population:
+    """Sum the predictor's linear terms in one pass over the nodes, in place of two for each."""
+    link, (*cutpoints, predictor) = population.form.link, population.form.terms
+    rest, slopes = peel_all(predictor, range(len(population.slots))) if link else (predictor, {})
+    if len(slopes) < 2:
+        return population
+    inside, outside = (ZERO, rest) if rest.latents else (rest, ZERO)
+    terms = apply(_matrix_product, inside, *slopes.values(), ONE, *map(latent, slopes))
+    return replace(population, form=Form(link, (*cutpoints, terms + outside)))
+
+
+def _matrix_product(*arrays: Array) -> Array:
+    """Multiply slopes (draw, subject, visit, 1) by as many nodes (draw, subject, 1, node)."""
+    slopes, nodes = arrays[: len(arrays) // 2], arrays[len(arrays) // 2 :]
+    matrix = np.concatenate(np.broadcast_arrays(*slopes), axis=3)
+    return matrix @ np.concatenate(np.broadcast_arrays(*nodes), axis=2)
 
 
 class Filtered(NamedTuple):

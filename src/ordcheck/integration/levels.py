@@ -5,7 +5,11 @@ from ordcheck.integration.averaging import Averager
 from ordcheck.integration.conditioning import Conditioner
 from ordcheck.integration.marginal import Marginal
 from ordcheck.integration.prediction import Predictor
+from ordcheck.integration.streaming import one_blas_thread
 from ordcheck.integration.tiles import Evaluator
+
+_TIGHT_UP_TO = {"marginal": 3, "log-likelihood": 2}
+"""The number of effects up to which the default tolerance is 1e-4, and not 1e-3."""
 
 
 def predictor_for(fit: Fit, level: str, tolerance: float | None = None) -> Predictor:
@@ -20,17 +24,18 @@ def predictor_for(fit: Fit, level: str, tolerance: float | None = None) -> Predi
     return integrator_for(fit, level, tolerance)
 
 
+@one_blas_thread()
 def integrator_for(fit: Fit, level: str, tolerance: float | None) -> Marginal | Conditioner:
-    """Return the predictor of an integrated level, choosing its rule on first use."""
+    """Return what computes an integrated level or the "log-likelihood", with its rule chosen."""
     population = fit.population
     assert population
     if tolerance is None:
-        few = sum(not slot.classes for slot in population.slots) <= 3
-        tolerance = 1e-4 if level == "marginal" and few else 1e-3
+        effects = sum(not slot.classes for slot in population.slots)
+        tolerance = 1e-4 if effects <= _TIGHT_UP_TO.get(level, -1) else 1e-3
     if (level, tolerance) not in fit.cache:
         fit.cache[level, tolerance] = (
             Marginal(fit, population, tolerance)
             if level == "marginal"
-            else Conditioner(fit, population, tolerance, leave_out=level == "held_out")
+            else Conditioner(fit, population, tolerance, level)
         )
     return fit.cache[level, tolerance]

@@ -9,8 +9,8 @@ from functools import cache
 import numpy as np
 
 from ordcheck.fit import Fit, Population, Slot
-from ordcheck.formula.algebra import peel
-from ordcheck.formula.expr import ZERO, Array, Expr, apply, latent, record_inputs
+from ordcheck.formula.algebra import peel_all
+from ordcheck.formula.expr import ZERO, Array, Expr, apply, latent, record_inputs, total
 from ordcheck.formula.form import Form
 from ordcheck.formula.program import Block
 from ordcheck.integration import rules
@@ -69,10 +69,9 @@ def _collapse_additive_effects(
     link, (*cutpoints, predictor) = population.form.link, population.form.terms
     if link is None:
         return population, ZERO, 0.0
-    variance = ZERO
-    for index, slot in enumerate(population.slots):
-        if not slot.classes and (parts := peel(predictor, index)):
-            predictor, variance = parts[0], variance + apply(np.square, parts[1])
+    normal = [index for index, slot in enumerate(population.slots) if not slot.classes]
+    predictor, coefficients = peel_all(predictor, normal)
+    variance = total(apply(np.square, c) for c in coefficients.values())
     if link == "probit" and not predictor.latents:
         scale = apply(np.sqrt, variance + 1)
         terms = tuple(term / scale for term in (*cutpoints, predictor))

@@ -50,7 +50,7 @@ def _reach(evaluator: Evaluator, block: Block, records: Array) -> Array:
 def out_of_reach(level: str, tolerance: float, error: float) -> NotConvergedError:
     """Return the refusal for an integral that does not converge."""
     return NotConvergedError(
-        f"The {level} level's integral did not reach an error of {tolerance:g}: the largest rule "
+        f"The {level} integral did not reach an error of {tolerance:g}: the largest rule "
         f"is still off by about {error:.1g}. The effects are many, or the probabilities jump "
         "with them. Pass a larger tolerance=, or use the conditional level."
     )

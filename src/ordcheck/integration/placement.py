@@ -35,11 +35,11 @@ class Nodes:
         weights = weights / weights.sum(axis=-1, keepdims=True)
         z = np.concatenate([nodes[i] for i in self.movable], axis=2)
         mean = z @ weights[..., None]
-        centred = z - mean
-        covariance = (centred * weights[:, :, None]) @ centred.swapaxes(-1, -2)
+        covariance = (z * weights[:, :, None]) @ z.swapaxes(-1, -2) - mean @ mean.swapaxes(-1, -2)
         factor = _WIDENING * np.linalg.cholesky(covariance + 1e-4 * np.eye(len(self.movable)))
         base = self.rule.nodes[self.movable]
-        moved = mean + factor @ base
+        moved = factor @ base
+        moved += mean
         volume = np.diagonal(factor, axis1=-2, axis2=-1).prod(axis=-1)[..., None]
         excess = (base**2).sum(axis=0) - np.einsum("dsiq,dsiq->dsq", moved, moved)
         nodes, prior = self.prior()
@@ -49,11 +49,11 @@ class Nodes:
 
     def stages(self, n_visits: int) -> list[int]:
         """Return the numbers of records after which the nodes are moved, and last `n_visits`."""
-        end = {0: n_visits, 1: 16, 2: 10}.get(len(self.movable), 2)
+        end = {0: n_visits, 1: 16, 2: 10}.get(len(self.movable), 3)
         ends = []
         while 1.25 * end < n_visits:
             ends.append(end)
-            end *= 2
+            end = max(2 * end, 9)
         return [*ends, n_visits]
 
 
@@ -76,8 +76,8 @@ def _normal_rule(dimension: int, rung: int) -> rules.Rule | None:
     if not dimension:
         return rules.POINT
     if dimension > _MAX_LATTICE_DIMENSION:
-        size = 8 + rung
-        return rules.sobol(dimension, size, 1.25) if 2**size <= rules.MAX_NODES else None
+        size = 9 + rung
+        return rules.sobol(dimension, size, 1.1) if 2**size <= rules.MAX_NODES else None
     spacing = (0.7, 0.9, 1.2, 1.3)[dimension - 1] / (1.4, 1.28, 1.2, 1.17)[dimension - 1] ** rung
     radius = min(4.4 * (1.12, 1.08, 1.06, 1.05)[dimension - 1] ** rung, 20)
     spacings = [spacing] * dimension

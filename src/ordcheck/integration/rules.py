@@ -82,9 +82,15 @@ def line(rung: int) -> Rule:
 
 @cache
 def sobol(dimension: int, log_size: int, width: float = 1.0) -> Rule:
-    """Return scrambled Sobol points from a normal of some width, weighted to a standard one."""
+    """Return Sobol points from a normal of some width, weighted to a standard one.
+
+    They come in opposite pairs and are rescaled, which makes the first three moments exact.
+    """
     from scipy.stats import qmc
 
-    points = qmc.Sobol(dimension, rng=np.random.default_rng(log_size)).random_base2(log_size)
-    nodes = width * special.ndtri(points.T + 2.0**-31)
-    return _normalised(nodes, np.exp((width**-2 - 1) * (nodes**2).sum(axis=0) / 2))
+    points = qmc.Sobol(dimension, rng=np.random.default_rng(log_size)).random_base2(log_size - 1)
+    half = width * special.ndtri(points.T + 2.0**-31)
+    nodes = np.hstack([half, -half])
+    weights = special.softmax((width**-2 - 1) * (nodes**2).sum(axis=0) / 2)
+    factor = np.linalg.cholesky((nodes * weights) @ nodes.T)
+    return _normalised(np.linalg.solve(factor, nodes), weights)

@@ -6,11 +6,13 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from typing import Any, TypeVar
 
 import numba
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from ordcheck.fit import Draws
 from ordcheck.formula.expr import Array
@@ -19,6 +21,18 @@ from ordcheck.formula.program import Block
 Result = TypeVar("Result")
 _RECORDS_PER_BLOCK, _NODES_PER_BLOCK, _MAX_DRAWS = 2**17, 2**24, 256
 _PATIENCE = 1.0  # seconds of work before a progress bar appears
+
+
+@cache
+def _libraries() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep BLAS to one thread: our matrices are small, and its threads would fight with ours."""
+    with _libraries().limit(limits=1, user_api="blas"):
+        yield
 
 
 def cut_into_blocks(ids: Array, n_records: int, cost: int) -> list[Array]:
@@ -37,7 +51,7 @@ def stream(
         yield from dask.compute(*_delayed(function, draws, blocks))
         return
     started, progress = time.monotonic(), None
-    with ExitStack() as stack:
+    with one_blas_thread(), ExitStack() as stack:
         for done, result in enumerate(_threaded(function, draws, blocks), start=1):
             if label and not progress and time.monotonic() - started > _PATIENCE:
                 progress = stack.enter_context(_progress_bar())

@@ -16,7 +16,7 @@ from ordcheck.diagnostics.metrics import level_table
 from ordcheck.diagnostics.run import Options, Run
 from ordcheck.diagnostics.strata import as_names
 from ordcheck.errors import listing
-from ordcheck.fit import LEVELS
+from ordcheck.fit import LEVELS, Fit
 from ordcheck.integration.pilot import NotConvergedError
 from ordcheck.integration.randomness import Randomness, Seed
 from ordcheck.report import Report
@@ -34,6 +34,7 @@ from ordcheck.verdict.probe import Answer, Question, answer
 from ordcheck.verdict.views import View
 
 _TEST_DRAWS, _SIDE_DRAWS, _COMPARISON_DRAWS = 1000, 400, 100
+_VALIDITY_DRAWS, _NODE_BUDGET = 20, 10**9
 _SHARES = {
     "calibration": 0.10,
     "time": 0.22,
@@ -72,8 +73,8 @@ def check(
     random_seed : int or numpy.random.Generator, optional
         For the marginal test that is shown beside the verdict. The verdict does not depend on it.
     **options
-        See `Options`. By default the tests use 1,000 draws, and a `tolerance` that is small
-        beside their sampling error.
+        See `Options`. By default the tests use 1,000 draws (down to 400 for a large problem), and
+        a `tolerance` that is small beside their sampling error.
 
     Returns
     -------
@@ -82,11 +83,12 @@ def check(
     alpha, ci_prob = probability("alpha", alpha), probability("ci_prob", ci_prob)
     whole = Run.of(fit, options)
     fit, records = whole.fit, whole.fit.records
-    tolerance = whole.tolerance or float(np.clip(0.25 / np.sqrt(len(records)), 1e-3, 5e-3))
-    run = replace(whole.thinned(options.get("num_samples") or _TEST_DRAWS), tolerance=tolerance)
+    run = replace(whole, tolerance=whole.tolerance or _tolerance(fit))
+    level, notes = _deciding_level(run)
+    affordable = int(np.clip(_NODE_BUDGET // run.predictor(level).cost, _SIDE_DRAWS, _TEST_DRAWS))
+    run = run.thinned(options.get("num_samples") or affordable)
     names = [n for n in dict.fromkeys([*fit.covariates, *as_names(by)]) if n != records.time]
     random, history = Randomness.of(fit, random_seed), History(records) if records.time else None
-    level, notes = _deciding_level(run)
 
     learning = history if level == "sequential" and fit.integrated else None
     probes = [*calibration_probes(records), *covariate_probes(records, names, learning)]
@@ -106,6 +108,13 @@ def check(
     )
     levels = level_table(few, compared, ci_prob)
     return Report(table.reset_index(drop=True), levels, alpha, level, tuple(notes), fit)
+
+
+def _tolerance(fit: Fit) -> float:
+    """Return an error in single probabilities that is small beside the error of their mean."""
+    if fit.population and len(fit.population.slots) > 4:
+        return 0.03  # quasi-random rules err to either side, and typically by a tenth of this
+    return float(np.clip(0.25 / np.sqrt(len(fit.records)), 1e-3, 5e-3))
 
 
 def _is_available(run: Run, level: str) -> bool:
@@ -178,7 +187,7 @@ def _row(a: Answer, share: float, alpha: float) -> dict[str, Any]:
 
 def _validity_row(run: Run, level: str) -> dict[str, Any]:
     """Report responses that the model calls impossible; invalid probabilities are refused."""
-    few, predictor, records = run.thinned(_COMPARISON_DRAWS), run.predictor(level), run.fit.records
+    few, predictor, records = run.thinned(_VALIDITY_DRAWS), run.predictor(level), run.fit.records
     (zeros,) = few.total(
         lambda b: [(predictor.predict(b).log_observed() < -600).sum(axis=0)], predictor.cost, level
     )

@@ -1,0 +1,58 @@
+"""The links in plain arithmetic, which, unlike the C library's functions, runs on SIMD lanes."""
+
+import numpy as np
+from scipy import special
+
+from ordcheck.formula.expr import Array
+from ordcheck.formula.links import LOGIT, PROBIT
+from ordcheck.integration.compiled import exp, helper, scalar
+
+_NEAREST = 0.08  # the value of t beyond which a normal tail underflows
+
+
+def _fit_normal_tail() -> Array:
+    """Return Phi(-x) exp(x^2 / 2) / t as a polynomial in t = 4 / (4 + x), less one half."""
+    series = np.polynomial.Chebyshev.interpolate(
+        lambda u: special.erfcx((4 / (u + 0.5) - 4) / np.sqrt(2)) / (2 * u + 1),
+        17,
+        domain=[_NEAREST - 0.5, 0.5],
+    )
+    return series.convert(kind=np.polynomial.Polynomial).coef[::-1].copy()
+
+
+_NORMAL_TAIL = _fit_normal_tail()
+
+
+@scalar
+def normal_tails(x: float) -> tuple[float, float]:
+    """Return Phi(x) and 1 - Phi(x), within 1e-13 and with their digits in the tails."""
+    t = 4 / (4 + abs(x))
+    u, series = t - 0.5, 0.0
+    for i in range(0, 18, 3):  # short enough for the compiler to unroll
+        series = ((series * u + _NORMAL_TAIL[i]) * u + _NORMAL_TAIL[i + 1]) * u + _NORMAL_TAIL[
+            i + 2
+        ]
+    tail = series * t * exp(-x * x / 2)
+    return (tail, 1 - tail) if x < 0 else (1 - tail, tail)
+
+
+@scalar
+def cloglog_tails(x: float) -> tuple[float, float]:
+    """Return 1 - exp(-exp(x)) and its complement, as accurately."""
+    t = exp(x)
+    above = exp(-t)
+    return (t * (1 - t / 2) if t < 1e-4 else 1 - above), above
+
+
+@helper
+def apply_link(link: int, values: Array, complements: Array) -> None:
+    """Replace values by the link of each; for probit and cloglog, also write one less that."""
+    if link == LOGIT:
+        for i in range(len(values)):
+            values[i] = 1 / (1 + exp(-values[i]))
+    elif link == PROBIT:
+        for i in range(len(values)):
+            values[i], complements[i] = normal_tails(values[i])
+    else:
+        for i in range(len(values)):
+            values[i], complements[i] = cloglog_tails(values[i])
