@@ -71,12 +71,11 @@ def main(folder: Path) -> None:
     print(fit, end="\n\n")
     print(oc.check(fit), end="\n\n")  # the verdict, its findings, and the levels compared
 
-    by_dose = oc.residual_summary(fit, "dose", level="marginal", kind="category", random_seed=1)
     folder.mkdir(parents=True, exist_ok=True)
     for name, axes in {
         "calibration": oc.plot_calibration(fit, random_seed=1),
         "residuals": oc.plot_residuals(fit, by="dose", random_seed=1),
-        "vpc": oc.plot_vpc(by_dose),
+        "vpc": oc.plot_vpc(fit, x="dose", random_seed=1),
     }.items():
         path = folder / f"quickstart_{name}.png"
         axes[0, 0].figure.savefig(path, dpi=150)

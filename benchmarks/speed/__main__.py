@@ -19,7 +19,6 @@ def parse_options():
     add("--only", nargs="+", default=[], metavar="NAME", help=f"run only these. {names}")
     add("--quick", action="store_true", help="tiny sizes, to test the benchmark itself")
     add("--schizophrenia", type=Path, metavar="PATH", help="ratios: CSV of id, week, tx, imps79o")
-    add("--keep", type=Path, metavar="DIR", help="ratios: store and reuse the sampled posterior")
     add("--draws", type=int, default=400, help="wide: draws in all (default: 400)")
     add("--limit", type=float, default=30, help="wide: seconds allowed per cell (default: 30)")
     options = parser.parse_args()

@@ -1,6 +1,5 @@
 """Ordcheck against its baselines, each side in a fresh process."""
 
-import hashlib
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -131,24 +130,18 @@ def check(options):
     path, draws = options.schizophrenia, 25 if options.quick else 1000
     table = schizophrenia.load(path) if path else schizophrenia.simulate()
     trial = "the schizophrenia trial" if path else "a simulated trial"
-    digest = hashlib.sha256(table.to_csv().encode()).hexdigest()[:8]
+    note = "`check` includes `import ordcheck`, and nutpie its compilation. Both sides start with "
+    note += "empty disk caches, and then run again. Other imports and the model count on neither."
     with TemporaryDirectory() as scratch:
-        store = Path(options.keep or scratch) / f"trial-{digest}-{draws}.pickle"
-        note = "`check` includes `import ordcheck`, and nutpie its compilation, with PyTensor's "
-        note += "cache as found. Other imports and building the model count on neither side."
-        if store.exists():
-            note += " The sampling time is that of the earlier run whose posterior was kept."
-        else:
-            store.parent.mkdir(parents=True, exist_ok=True)
-            in_fresh_process(schizophrenia.sample, table, draws, store)
+        store = Path(scratch) / "posterior.pickle"
+        caches = {"NUMBA_CACHE_DIR": scratch, "PYTENSOR_FLAGS": f"base_compiledir={scratch}"}
         for state in ("empty", "warm"):
+            in_fresh_process(schizophrenia.sample, table, draws, store, **caches)
             yield Comparison(
-                f"`check`, {trial}, {len(table):,} records x {4 * draws:,} draws, {state} cache",
+                f"`check`, {trial}, {len(table):,} records x {4 * draws:,} draws, {state} caches",
                 "Sampling with nutpie",
                 schizophrenia.stored(store)[1],
-                in_fresh_process(
-                    schizophrenia.read_and_check, table, store, NUMBA_CACHE_DIR=scratch
-                ),
+                in_fresh_process(schizophrenia.read_and_check, table, store, **caches),
                 4,
                 note,
             )

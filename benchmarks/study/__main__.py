@@ -6,11 +6,11 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from .designs import DESIGNS, REPORTED, TUNING
 from .runs import run_data_set
+from .tables import markdown, share_with_error
 
 GROUPS = {"reported": REPORTED, "tuning": TUNING, "all": DESIGNS}
 
@@ -54,17 +54,6 @@ def summarize(name, design, outcomes):
         right = outcomes.top_kind[outcomes.flagged] == design.right_kind
         row["Right kind first"] = share_with_error(right)
     return row | {peer: share_with_error(outcomes[peer]) for peer in outcomes.filter(like="ArviZ")}
-
-
-def share_with_error(flags):
-    share = flags.mean()
-    return f"{share:.1%} ± {100 * np.sqrt(share * (1 - share) / len(flags)):.1f}"
-
-
-def markdown(rows):
-    table = pd.DataFrame(rows).fillna("")
-    lines = [table.columns, ["---"] * table.shape[1], *table.to_numpy()]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
 def main():

@@ -196,6 +196,7 @@ BASE = Trial("base", base)
 OTHER_CORRECT_TRIALS = [
     Trial("dropout", dropout),
     Trial("lagged", lagged, Model((*BASE_MODEL.terms, "previous")), cutpoints=(-1.0, 0.5, 2.0)),
+    Trial("large_sd", base, sd=2.0),
     Trial("few_subjects", base, subjects=20),
     Trial("rare_category", base, cutpoints=(-1.5, 0.5, 6.1)),
     Trial("nonlinear", emax, Model(("t",), emax=True), cutpoints=(0.0, 1.5, 3.0)),
@@ -216,9 +217,10 @@ REPORTED = {
     **{trial.name: Design(trial, 200) for trial in OTHER_CORRECT_TRIALS},
     "external": Design(BASE, 200, external=True),
     "no_time": Design(BASE, 200, time=None),
-    **fault_designs(BASE, MAIN_FAULTS | OTHER_FAULTS, peers=True),
+    **fault_designs(BASE, MAIN_FAULTS, peers=True),
+    **fault_designs(BASE, OTHER_FAULTS),
     "omitted_covariate": Design(
-        Trial("omitted_covariate", omitted_covariate), 100, "covariate", by="age", peers=True
+        Trial("omitted_covariate", omitted_covariate), 100, "covariate", by="age"
     ),
 }
 # Choices inside `check` are made on these, so their error rates are not reported.

@@ -185,7 +185,9 @@ class Fit:
         form = self.population.form if self.population else self.fitted
         link = f", cumulative {form.link}" if form and form.link else ""
         dropped = f" ({records.n_dropped} dropped: no response)" if records.n_dropped else ""
-        subject = records.subjects.name
+        subject, refused = records.subjects.name, dict[str, list[str]]()
+        for level, why in self.refusals.items():
+            refused.setdefault(why, []).append(level)
         return {
             "response": f"{records.response}{link}",
             "categories": f"K = {len(records.categories)}: "
@@ -198,11 +200,11 @@ class Fit:
             "effects integrated": ", ".join(self.integrated) or "none",
             "held at their draws": ", ".join(self.held) or "none",
             **({"of them, other effects": ", ".join(self.crossed)} if self.crossed else {}),
-            **{f"{level} level": f"refused: {why}" for level, why in self.refusals.items()},
+            **{", ".join(levels): f"refused: {why}" for why, levels in refused.items()},
         }
 
     def __repr__(self) -> str:
-        return "\n".join(["ordcheck.Fit", *(f"  {k:<24}{v}" for k, v in self._facts().items())])
+        return "\n".join(["ordcheck.Fit", *(f"  {k:<23} {v}" for k, v in self._facts().items())])
 
     def _repr_html_(self) -> str:
         rows = "".join(

@@ -53,17 +53,20 @@ class Report:
 
         return plot_report(self, **keywords)
 
-    def _headline(self) -> str:
+    @property
+    def headline(self) -> str:
+        """The verdict in one line."""
         tests, flagged = (self.table["df"] > 0) & self.table["decides"], self.table["flagged"].sum()
         verdict = f"misfit found by {flagged} of" if flagged else "no misfit found in"
         scope = f"{tests.sum()} tests at the {self.level} level, alpha = {self.alpha:g}"
         return f"{self.fit.records.response}: {verdict} {scope}"
 
     def _findings(self) -> list[tuple[str, str]]:
-        """Return a title and a sentence for each test that found something."""
+        """Return each finding once, after the tests that made it."""
+        found = self.table[self.table["pvalue"] < self.alpha]
         return [
-            (f"{row.check}, {row.variable} ({row.level}, {_p(row.pvalue)})", row.finding)
-            for row in self.table[self.table["pvalue"] < self.alpha].itertuples()
+            ("; ".join(map(name_test, rows.itertuples())), str(finding))
+            for finding, rows in found.groupby("finding", sort=False)
         ]
 
     def _remarks(self) -> list[str]:
@@ -79,7 +82,10 @@ class Report:
         ]:
             rows = self.table[self.table["finding"].str.contains(start, regex=False)]
             if len(rows):
-                remarks.append(f"{lead}: {'; '.join(rows['check'] + ', ' + rows['variable'])}.")
+                names = [
+                    name_test(r) if r.df else f"{r.check}, {r.variable}" for r in rows.itertuples()
+                ]
+                remarks.append(f"{lead}: {'; '.join(names)}.")
         return remarks
 
     def _scores(self) -> pd.DataFrame:
@@ -100,8 +106,11 @@ class Report:
         def paragraph(text: str, indent: str = "") -> str:
             return textwrap.fill(text, 96, initial_indent=indent, subsequent_indent=indent)
 
-        parts = [f"ordcheck.Report for {self._headline()}"]
-        parts += [f"* {title}\n{paragraph(text, '  ')}" for title, text in self._findings()]
+        parts = [f"ordcheck.Report for {self.headline}"]
+        parts += [
+            f"* {paragraph(title, '  ')[2:]}\n{paragraph(text, '  ')}"
+            for title, text in self._findings()
+        ]
         parts += map(paragraph, self._remarks())
         parts.append(f"{paragraph(self._caption())}\n{self._scores().to_string()}")
         return "\n\n".join(parts)
@@ -117,11 +126,13 @@ class Report:
             table = everything.to_html(index=False, float_format="{:.2g}".format, border=0)
         return (
             '<div class="tex2jax_ignore mathjax_ignore">'
-            f"<h4>{escape(self._headline())}</h4><ul>{findings}</ul>{remarks}"
+            f"<h3><strong>{escape(self.headline)}</strong></h3><ul>{findings}</ul>{remarks}"
             f"<details><summary>All tests</summary>{table}</details>"
             f"<p>{escape(self._caption())}</p>{self._scores().to_html(border=0)}</div>"
         )
 
 
-def _p(pvalue: float) -> str:
-    return "p < 1e-12" if pvalue < 1e-12 else f"p = {pvalue:.2g}"
+def name_test(row: Any) -> str:
+    """Name a row of a report's table, with its p-value."""
+    p = "p < 1e-12" if row.pvalue < 1e-12 else f"p = {row.pvalue:.2g}"
+    return f"{row.check}, {row.variable} ({row.level}, {p})"

@@ -27,7 +27,9 @@ def usual(name):
 @pytest.mark.parametrize("name", EVERYTHING)
 def test_blocks_and_threads_change_nothing(name, monkeypatch):
     expected, (table, idata, _) = usual(name), standard()
-    monkeypatch.setattr(streaming, "cut_into_blocks", lambda ids, *_: np.array_split(ids, 5))
+    monkeypatch.setattr(
+        streaming, "cut_into_blocks", lambda ids, *_: np.array_split(ids, min(5, len(ids)))
+    )
     monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", numba.config.NUMBA_NUM_THREADS % 3 + 1)
     assert_same(EVERYTHING[name](read(idata, table)), expected)
 

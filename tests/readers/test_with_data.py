@@ -144,3 +144,14 @@ def test_an_input_that_is_in_no_column_is_never_reused():
     fit = logit_specimen(model, None).read(data=TRIAL.table(), subject="patient")
     with pytest.raises(oc.OrdcheckError, match=r"pm\.Data|column"):
         probabilities(fit.with_data(Trial(seed=9, prefix="Q").table()), "marginal")
+
+
+@pytest.mark.parametrize("code", [-1, 3])
+def test_an_unseen_numeric_group_is_refused(code):
+    site = TRIAL.who % 3
+    with TRIAL.model() as model:
+        u = pm.Normal("u", 0, pm.HalfNormal("omega"), dims="patient")
+        observe(u[TRIAL.who] + pm.Normal("shift", shape=3)[site], TRIAL.y)
+    fit = logit_specimen(model, None).read(data=TRIAL.table(site=site), subject="patient")
+    with pytest.raises(oc.OrdcheckError, match=r"shift.*unseen"):
+        fit.with_data(NEW.table(site=np.full(NEW.n, code)))

@@ -81,7 +81,7 @@ def _simultaneous(
     filled = 1 - np.isnan(residual).mean(axis=0)
     used = filled > 0
     reference = sums.Reference.of(
-        run.by_chain(np.nan_to_num(residual[:, used])),
+        variance.drawn[..., used],
         variance.v_rep[np.ix_(used, used)],
         external=run.fit.external,
     )

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from scipy import sparse
 
 from ordcheck.diagnostics import quantiles, strata
 from ordcheck.diagnostics.intervals import BOUNDS
@@ -58,6 +59,17 @@ class Layout:
         if self.kind == "quantile":
             return np.zeros((size, 1))
         return np.triu(np.ones((size, size - 1))) if self.kind == "cumulative" else np.eye(size)
+
+    @property
+    def by_prediction(self) -> bool:
+        """Whether the cells are bins of predictions, which change from draw to draw."""
+        return "bin" in self.dims
+
+    @property
+    def blending(self) -> Any:
+        """The sparse matrix that blends the cells of all columns."""
+        blend = sparse.eye_array(self.n_cells) if self.blend is None else self.blend
+        return sparse.kron(sparse.eye_array(self.n_columns), blend, format="csr")
 
     @property
     def n_columns(self) -> int:

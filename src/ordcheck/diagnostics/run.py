@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -136,7 +137,7 @@ class Run:
     ) -> list[Array]:
         """Add up a function's results over all blocks."""
         blocks = self.stream(function, cost, label)
-        return list(reduce(lambda sums, parts: list(map(np.add, sums, parts)), blocks))
+        return list(reduce(lambda sums, parts: list(map(operator.add, sums, parts)), blocks))
 
     def by_chain(self, values: Any) -> Any:
         """Split a first axis of draws into chains."""

@@ -59,7 +59,9 @@ def show(value: Any) -> str:
     """Return a value as it should read in a sentence."""
     if isinstance(value, np.datetime64):
         return str(pd.Timestamp(value)).removesuffix(" 00:00:00")
-    return f"{value:.4g}" if isinstance(value, float | np.floating) else str(value)
+    if isinstance(value, float | np.floating):
+        return f"{value:.3g}" if abs(float(value)) < 100 else f"{value:.0f}"
+    return str(value)
 
 
 def is_quantity(column: pd.Series) -> bool:

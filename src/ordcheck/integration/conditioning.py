@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from functools import partial
 
 import numpy as np
@@ -11,7 +12,7 @@ from ordcheck.formula.expr import Array
 from ordcheck.formula.program import Block
 from ordcheck.integration import far_tails
 from ordcheck.integration.filtering import Filter, Filtered, with_matrix_product
-from ordcheck.integration.pilot import SAFETY, out_of_reach, pilot_draws
+from ordcheck.integration.pilot import out_of_reach, pilot_draws
 from ordcheck.integration.placement import Nodes, ladder
 from ordcheck.integration.prediction import Prediction, sample_categories
 from ordcheck.integration.randomness import NODES, RESPONSES, Randomness
@@ -21,6 +22,7 @@ from ordcheck.integration.tiles import Evaluator
 from ordcheck.partitions import first_of_each
 
 _UNDERFLOW = 1e-250
+_SAFETY = 0.4  # a distance from finer rules understates the error, and the pilot is only a sample
 
 
 class Conditioner:
@@ -48,7 +50,7 @@ class Conditioner:
 
     def predict(self, block: Block, out: Array | None = None) -> Prediction:
         """Predict the observed records."""
-        categories = self._distinct(block).categories.take(self._sequences.twin_record, axis=1)
+        categories = self._distinct(block).categories.take(self._sequences.source, axis=1)
         return self._prediction(block, self._sequences.y, categories, out)
 
     def log_likelihood(self, block: Block) -> Array:
@@ -77,18 +79,23 @@ class Conditioner:
         return Filter(self._evaluator, self._sequences, groups)
 
     def _climb(self, pilot: Block, subjects: Array, tolerance: float) -> tuple[Array, float]:
-        """Refine each subject's rule until the next one changes nothing that matters."""
+        """Refine each subject's rule until finer ones change nothing that matters."""
         size = len(self._sequences.twin)
         rungs, errors = np.zeros(size, int), np.zeros(size)
-        previous = self._filter(subjects, rungs)(pilot)
+        # Two coarse grids can agree by luck, so a third is asked where that is cheap.
+        window, rung = deque[Filtered](maxlen=3 if len(self._per_occasion) <= 2 else 2), 0
         while len(subjects):
-            if self._nodes(rungs[subjects[0]] + 1) is None:
-                raise out_of_reach(self._purpose, tolerance, errors.max() / SAFETY)
-            finer = self._filter(subjects, rungs + 1)(pilot)
-            errors[subjects] = self._distance(previous, finer)[subjects]
-            subjects = subjects[~(errors[subjects] <= SAFETY * tolerance)]
-            rungs[subjects] += 1
-            previous = finer
+            if self._nodes(rung) is None:
+                raise out_of_reach(self._purpose, tolerance, errors.max() / _SAFETY)
+            window.append(self._filter(subjects, np.full(size, rung))(pilot))
+            if len(window) == window.maxlen:
+                coarse, *finer = window
+                errors[subjects] = np.max([self._distance(coarse, x) for x in finer], axis=0)[
+                    subjects
+                ]
+                rungs[subjects] = rung - len(finer)
+                subjects = subjects[~(errors[subjects] <= _SAFETY * tolerance)]
+            rung += 1
         return rungs, float(errors.max())
 
     def _distance(self, first: Filtered, second: Filtered) -> Array:

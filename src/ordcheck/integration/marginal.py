@@ -15,7 +15,7 @@ from ordcheck.formula.form import Form
 from ordcheck.formula.program import Block
 from ordcheck.integration import rules
 from ordcheck.integration.averaging import Averager
-from ordcheck.integration.pilot import SAFETY, out_of_reach, pilot_draws
+from ordcheck.integration.pilot import out_of_reach, pilot_draws
 from ordcheck.integration.prediction import Prediction
 from ordcheck.integration.randomness import Randomness
 from ordcheck.integration.simulation import Simulator
@@ -24,6 +24,7 @@ from ordcheck.integration.tiles import Evaluator
 from ordcheck.partitions import first_of_each, joint_codes
 
 _MAX_PRODUCT_DIMENSION, _SEARCHED_RECORDS = 3, 200
+_SAFETY = 0.5  # the pilot's share of the tolerance; the rest is for the draws it did not see
 Rungs = tuple[int, ...]
 
 
@@ -117,7 +118,7 @@ def _choose_rule(
         )
 
     rungs: Rungs = (1,) * len(normal) if by_product else (0,)
-    axes, target = range(len(rungs)), SAFETY * allowed
+    axes, target = range(len(rungs)), _SAFETY * allowed
     if not normal:
         return rule(rungs), 0.0
     distinct = np.unique(source)

@@ -8,8 +8,6 @@ from ordcheck.formula.expr import Array
 from ordcheck.formula.program import Block
 from ordcheck.integration.tiles import Evaluator
 
-SAFETY = 0.5
-"""The share of the tolerance that the pilot may use; the rest is for the draws it did not see."""
 _EVENLY_SPACED, _PROBED_RECORDS, _PROBED_DRAWS = 4, 48, 1024
 
 

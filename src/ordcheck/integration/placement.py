@@ -10,7 +10,9 @@ import numpy as np
 from ordcheck.formula.expr import Array
 from ordcheck.integration import rules
 
-_MAX_LATTICE_DIMENSION = 4
+_FIRST_RADIUS = 4.4
+_LATTICES = {1: (0.7, 1.4, 1.25), 2: (0.9, 1.28, 1.08), 3: (1.2, 1.2, 1.06), 4: (1.3, 1.17, 1.05)}
+"""By dimension: the first spacing, and how much finer and wider each rung is than the last."""
 _WIDENING = 1.1  # a posterior's tails are longer than those of a normal with its variance
 
 
@@ -75,11 +77,10 @@ def ladder(classes: tuple[int, ...], per_occasion: tuple[bool, ...], rung: int) 
 def _normal_rule(dimension: int, rung: int) -> rules.Rule | None:
     if not dimension:
         return rules.POINT
-    if dimension > _MAX_LATTICE_DIMENSION:
+    if dimension not in _LATTICES:
         size = 9 + rung
         return rules.sobol(dimension, size, 1.1) if 2**size <= rules.MAX_NODES else None
-    spacing = (0.7, 0.9, 1.2, 1.3)[dimension - 1] / (1.4, 1.28, 1.2, 1.17)[dimension - 1] ** rung
-    radius = min(4.4 * (1.12, 1.08, 1.06, 1.05)[dimension - 1] ** rung, 20)
-    spacings = [spacing] * dimension
+    first, finer, wider = _LATTICES[dimension]
+    spacings, radius = [first / finer**rung] * dimension, min(_FIRST_RADIUS * wider**rung, 20)
     fits = rules.lattice_size(spacings, radius) <= rules.MAX_NODES
     return rules.lattice(spacings, radius) if fits else None

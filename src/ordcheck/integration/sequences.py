@@ -20,14 +20,18 @@ class Sequences:
         occasion = np.zeros(size, int) if population.occasion is None else population.occasion
         times = occasion if records.times is None else records.times
         self.leave_out, self.y, self.subject = leave_out, records.y, records.subject
-        self.order = np.lexsort([Randomness.of(fit, 0).record_rank, times, records.subject])
+        rank = Randomness.of(fit, 0).record_rank
+        self.order = np.lexsort([rank, times, records.subject])
         self.visit = np.arange(size) if leave_out else visit_numbers(records.subject, times)[0]
         """Records of one visit do not see each other."""
         self.steps = self._steps(occasion)
-        inputs = record_inputs(population.expressions).values()
-        self.twin, self.twin_record = self._twins(
-            joint_codes([records.y, self.steps, *inputs], size)
-        )
+        kind = joint_codes([occasion, *record_inputs(population.expressions).values()], size)
+        self.twin, twin_record = self._twins(joint_codes([kind, records.y, self.steps], size))
+        # Subjects' rules differ, and with their responses. Left alone, that would part equal
+        # predictions by the very response that they predict, and mislead any ranking of them.
+        question, by_rank = self._questions(kind), np.argsort(rank)
+        self.source = twin_record[by_rank[first_of_each(question[by_rank])[question]]]
+        """For each record, the one whose computed prediction it takes."""
 
     def of(self, subjects: Array) -> Array:
         """Return some subjects' records, in order."""
@@ -41,6 +45,18 @@ class Sequences:
         steps = np.empty(len(self.order), dtype=np.intp)
         steps[self.order] = np.select(changes, [NEW_VISIT, NEW_OCCASION, NEW_VISIT], SAME_VISIT)
         return steps
+
+    def _questions(self, kind: Array) -> Array:
+        """Return numbers that are equal for records with equal inputs and equal records to see."""
+        order, subject = self.order, self.subject[self.order]
+        marks = pd.util.hash_array(joint_codes([kind, self.y], len(kind)) + 1)[order]
+        before = np.append(marks.cumsum() - marks, marks.sum())  # sums of marks stand for sets
+        starts = np.append(first_of_each(subject), len(order))
+        if self.leave_out:
+            seen = before[starts[subject + 1]] - marks
+        else:
+            seen = before[first_of_each(self.visit[order])[self.visit[order]]]
+        return joint_codes([kind, (seen - before[starts[subject]])[np.argsort(order)]], len(kind))
 
     def _twins(self, pattern: Array) -> tuple[Array, Array]:
         """Return, for each subject and record, the first with the same design and responses."""

@@ -15,7 +15,7 @@ from ordcheck.plots.flags import require_report
 from ordcheck.plots.grid import new_figure
 from ordcheck.plots.style import zoom
 from ordcheck.plots.text import LITERAL, characters
-from ordcheck.report import Report, _p
+from ordcheck.report import Report, name_test
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -73,7 +73,7 @@ def plot_report(report: Report, *, random_seed: Seed = None, **options: Unpack[O
     require_report(report)
     options.setdefault("num_samples", _DRAWS)
     Run.of(report.fit, options)  # a bad option is an error, not a remark on the page
-    blocks: list[_Paragraph | views.Picture] = [_Paragraph(report._headline(), 13, "bold", 0.15)]
+    blocks: list[_Paragraph | views.Picture] = [_Paragraph(report.headline, 13, "bold", 0.15)]
     if report.passed:
         blocks.append(_Paragraph("Finding no misfit does not show that the model is right."))
     blocks += map(_Paragraph, report.notes)
@@ -95,7 +95,7 @@ def _sentences(topic: views.Topic) -> list[_Paragraph]:
     verdict = "Flagged" if topic.flagged else "Not flagged"
     paragraphs = [_Paragraph(f"{verdict}: {name}{by}", 11, "bold", 0.2)]
     for finding, rows in topic.shown.groupby("finding", sort=False):
-        tests = "; ".join(f"{r.check}, {r.variable}, {_p(r.pvalue)}" for r in rows.itertuples())
+        tests = "; ".join(map(name_test, rows.itertuples()))
         paragraphs.append(_Paragraph(f"{finding} [{tests}]"))
     return paragraphs
 

@@ -77,6 +77,7 @@ def plot_vpc(
     fit: Any,
     by: str | Sequence[str] | None = None,
     *,
+    x: str | None = None,
     level: Level = None,
     kind: str | None = None,
     bins: Bins = None,
@@ -99,6 +100,8 @@ def plot_vpc(
         A fit, or the result of `residual_summary`, whose first variable goes along x.
     by : str or sequence of str, optional
         Columns whose groups make panels. If the fit has no time, the first goes along x.
+    x : str, optional
+        A column to go along x in place of the time, such as the dose.
     level : str or sequence of str, optional
         By default marginal, or sequential if that is refused.
     kind : {"category", "cumulative"}, optional
@@ -117,11 +120,11 @@ def plot_vpc(
     """
     require_report(report, optional=True)
     keywords = given(by=by, level=level, kind=kind, bins=bins, smooth=smooth, ci_prob=ci_prob)
-    keywords |= given(envelope_prob=envelope_prob, random_seed=random_seed, **options)
+    keywords |= given(x=x, envelope_prob=envelope_prob, random_seed=random_seed, **options)
     if not is_result(fit):
         fit = read_fit(fit, keywords)
         require_choice("kind", keywords.setdefault("kind", "category"), ("category", "cumulative"))
-        keywords["by"] = as_names([*as_names(fit.records.time), *as_names(by)])
+        keywords["by"] = as_names([*as_names(keywords.pop("x", fit.records.time)), *as_names(by)])
         keywords["level"] = Run.of(fit, {}).levels(level, ["marginal"])
     means, along = _means(fit, keywords, report)
     if means.attrs["kind"] == "quantile":

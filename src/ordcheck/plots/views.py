@@ -15,9 +15,7 @@ import xarray as xr
 from ordcheck.diagnostics.dependence import serial_dependence
 from ordcheck.diagnostics.effects import effect_residuals
 from ordcheck.diagnostics.run import Options
-from ordcheck.diagnostics.strata import is_quantity
 from ordcheck.diagnostics.summaries import calibration, residual_summary
-from ordcheck.fit import Records
 from ordcheck.integration.randomness import Seed
 from ordcheck.plots.axis import Axis
 from ordcheck.plots.calibration import plot_calibration
@@ -25,7 +23,7 @@ from ordcheck.plots.dependence import plot_dependence
 from ordcheck.plots.effects import plot_effects
 from ordcheck.plots.residuals import plot_residuals
 from ordcheck.report import Report
-from ordcheck.verdict.covariate_probes import COVARIATE_BINS, TIME_BINS
+from ordcheck.verdict.covariate_probes import tested_bins
 
 _LEAST_TOPICS, _MOST_CUTPOINTS, _PANEL_HEIGHT, _MARGINS = 4, 5, 1.55, 1.25
 
@@ -96,7 +94,7 @@ def picture(report: Report, topic: Topic, seed: Seed, options: Options) -> Pictu
     if topic.name != "residuals":
         return None
     along, *groups = topic.variables
-    bins = _tested_bins(fit.records, topic.variables)
+    bins = {name: n for name in topic.variables if (n := tested_bins(fit.records, name))}
     result, remark = _near_findings(
         residual_summary(fit, topic.variables, bins=bins, **keywords), topic
     )
@@ -104,16 +102,6 @@ def picture(report: Report, topic: Topic, seed: Seed, options: Options) -> Pictu
     below = Axis.of(along, result[along].to_numpy()).room["below"]
     height = _MARGINS + rows * _PANEL_HEIGHT + below
     return Picture(partial(plot_residuals, result, report=report), height, remark)
-
-
-def _tested_bins(records: Records, names: tuple[str, ...]) -> dict[str, int]:
-    """Return the bins that the sentences speak of."""
-    counts = {name: TIME_BINS if name == records.time else COVARIATE_BINS for name in names}
-    return {
-        name: count
-        for name, count in counts.items()
-        if is_quantity(records.column(name)) and records.column(name).nunique() > count + 1
-    }
 
 
 def _near_findings(result: xr.Dataset, topic: Topic) -> tuple[xr.Dataset, str]:

@@ -25,7 +25,8 @@ def complete(fit: Fit) -> Fit:
         reason = (
             f"the predictor {source.get(lagged, lagged)!r} is a lagged response, made from the "
             "subject's previous responses (a Markov element), so it is not independent of them or "
-            "of the subject's effects. Use the sequential level, which is exact here, with time=."
+            "of the subject's effects. Use the sequential level, which is exact here"
+            + ("." if fit.records.time else ", with time=.")
         )
         refusals = dict.fromkeys(["marginal", "held_out"], reason) | refusals
     covariates = tuple(c for c in dict.fromkeys(source.values()) if c != fit.records.time)

@@ -67,7 +67,7 @@ def from_bambi(
         subject=subject if subject is None or subject in model.data else subject + _FACTOR,
         data=model.data.iloc[rows],
         time=time,
-        categories=term.levels if model.family.name != "bernoulli" else None,
+        categories=_labels(term, model) if model.family.name != "bernoulli" else None,
     )
     records = replace(fit.records, obs=rows, n_dropped=len(model.data) - len(rows))
     return replace(
@@ -80,6 +80,13 @@ def from_bambi(
         effects=tuple(replace(e, name=e.name.replace("_offset", "")) for e in fit.effects),
         rebuild=partial(with_new_records, design=partial(_design_columns, model)),
     )
+
+
+def _labels(term: Any, model: Any) -> list[Any]:
+    """Return the response's levels, which Bambi spells as text, as the table has them."""
+    own = model.data[term.name].dropna().unique() if term.name in model.data else ()
+    spelled = {str(value): value for value in own}
+    return [spelled[x] for x in term.levels] if set(term.levels) <= set(spelled) else term.levels
 
 
 def _components(model: Any) -> list[Any]:

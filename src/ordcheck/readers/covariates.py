@@ -1,6 +1,6 @@
 """Naming the model's per-record inputs after the columns that they come from."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -43,6 +43,7 @@ def name_covariates(
     table, size = records.table, len(records)
     values = {name: column.to_numpy(float) for name, column in inputs.items()}
     others = [c for c in table if c != records.time and not equivalent(table[c], records.y)]
+    others.sort(key=lambda c: not _is_copied(table[c], values.values()))  # `drug` before `trt`
     source: dict[str, str] = {}
     for column in [*[records.time] * bool(records.time), *others]:
         assert column
@@ -58,6 +59,12 @@ def name_covariates(
     ][:_MAX_UNNAMED]
     added = {name: inputs[name].array for name in unnamed if name not in table}
     return source | {name: name for name in unnamed}, table.assign(**added)
+
+
+def _is_copied(column: pd.Series, inputs: Iterable[Array]) -> bool:
+    if column.dtype.kind not in "biuf":
+        return False
+    return any(np.array_equal(column.to_numpy(float, na_value=np.nan), x) for x in inputs)
 
 
 def _made_from(column: pd.Series, inputs: dict[str, Array], records: Records) -> list[str]:

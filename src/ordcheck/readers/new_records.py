@@ -102,7 +102,11 @@ def _rebind(
     replacements: dict[Expr, Expr] = {}
     for leaf, values in expr.record_inputs(population.expressions).items():
         own_name = getattr(leaf, "name", None)
-        if (made := _remake(values, own_name, old, new)) is None:
+        made = _remake(values, own_name, old, new)
+        # Another position than those fitted would be a group that the posterior has not seen.
+        if made is None or (
+            isinstance(leaf, Parameter) and not np.isin(made.round(), values).all()
+        ):
             inputs = distinct_inputs(population.expressions)
             names = (name for name, column in inputs.items() if equivalent(column, values))
             raise _untraceable(own_name or next(names, "input"))

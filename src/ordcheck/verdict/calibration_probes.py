@@ -10,6 +10,7 @@ from ordcheck.verdict.probe import Finding, Probe, Question
 from ordcheck.verdict.scores import FIRST_CUTPOINT, Scores
 from ordcheck.verdict.views import event, points
 
+_NAMES = ("low", "middling", "high")
 _LEAST_VARIANCE = 4
 # Features that move with the parameters bias a sum by about one record, at any sample size.
 _SLACK = 2
@@ -43,7 +44,7 @@ def _probe(records: Records, k: int) -> Probe:
     def describe(sums: Array) -> Finding:
         mean, gap = sums[1:] / sums[0].clip(1e-9)
         worst = (np.abs(sums[2]) / np.sqrt(sums[0] * mean * (1 - mean) + 1)).argmax()
-        stratum = f"predictions near {100 * mean[worst]:.0f}%"
+        stratum = f"{_NAMES[worst]} predictions ({100 * mean[worst]:.0f}% on average)"
         text = f"{event(records, k)} is {points(gap[worst])} frequent than predicted"
         region = {"predicted": (mean[worst], mean[worst])}
         return Finding(f"among {stratum}, {text}", records.categories[k], stratum, region)

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
 from ordcheck.diagnostics import strata
 from ordcheck.diagnostics.cells import SPARSE_COUNT
@@ -17,7 +16,7 @@ from ordcheck.verdict.probe import Probe, Question
 from ordcheck.verdict.scores import FIRST_CUTPOINT, LOCATION, SPREAD
 from ordcheck.verdict.views import View
 
-TIME_BINS, COVARIATE_BINS, MAX_GROUPS = 6, 4, 4
+_TIME_BINS, _COVARIATE_BINS, _MAX_GROUPS = 6, 4, 4
 _ONE_RECORDS_WORTH = 1.5  # the population says about as much of a subject as this many records
 LOCATION_ONLY, SPREAD_ONLY = slice(LOCATION, LOCATION + 1), slice(SPREAD, SPREAD + 1)
 
@@ -33,15 +32,16 @@ class Variable:
     """The same, with the square of the values."""
 
     @classmethod
-    def of(cls, column: pd.Series, bins: int, values: Array | None = None) -> Variable:
+    def of(cls, records: Records, name: str) -> Variable:
         """Treat numbers as a curve, and anything else as levels."""
+        column, values = records.column(name), records.times if name == records.time else None
         if not strata.is_quantity(column):
             stratum = _commonest_levels(strata.stratum(column))
             if values is None:
                 dummies = _centred(stratum.codes == np.arange(len(stratum))[:, None])
                 return cls(stratum, dummies, dummies)
         else:
-            stratum = strata.stratum(column, bins if column.nunique() > bins + 1 else None)
+            stratum = strata.stratum(column, tested_bins(records, name))
         if values is None:
             dates = column.dtype.kind in "mM"
             values = (column.rank() if dates else column).to_numpy(float, na_value=np.nan)
@@ -49,6 +49,12 @@ class Variable:
         x = values.clip(*np.nanquantile(values, [0.02, 0.98])) if column.nunique() > 12 else values
         trend = np.nan_to_num(x - np.nanmean(x))[None]
         return cls(stratum, trend, np.concatenate([trend, _centred(trend**2)]))
+
+
+def tested_bins(records: Records, name: str) -> int | None:
+    """Return the number of bins that the tests cut a column into, unless they take its values."""
+    column, bins = records.column(name), _TIME_BINS if name == records.time else _COVARIATE_BINS
+    return bins if strata.is_quantity(column) and column.nunique() > bins + 1 else None
 
 
 def _centred(features: Array) -> Array:
@@ -96,7 +102,7 @@ def overall_probe(records: Records, learning: History | None) -> Probe:
 
 def time_variable(records: Records) -> Variable:
     """Return the records' time."""
-    return Variable.of(records.column(str(records.time)), TIME_BINS, records.times)
+    return Variable.of(records, str(records.time))
 
 
 def covariate_probes(
@@ -107,18 +113,24 @@ def covariate_probes(
     if time:
         yield from _by_variable(records, time, "time", learning)
     for name in names:
-        variable = Variable.of(records.column(name), COVARIATE_BINS)
+        variable = Variable.of(records, name)
         yield from _by_variable(records, variable, "covariate", learning)
-        if time and len(time.stratum) > 1 and 1 < records.column(name).nunique() <= MAX_GROUPS:
-            groups = _centred(
-                variable.stratum.codes == np.arange(1, len(variable.stratum))[:, None]
-            )
-            features = (time.shape[:, None] * groups).reshape(-1, len(records))
-            view = View(records, [time.stratum, variable.stratum])
-            question = Question("residuals by time and group", "time", f"{records.time}, {name}", 1)
-            yield Probe(
-                question, unlearnt(features, learning), LOCATION_ONLY, 1, view.sums, view.largest
-            )
+        if time and len(time.stratum) > 1 and 1 < records.column(name).nunique() <= _MAX_GROUPS:
+            yield from _by_time_and_group(records, time, variable.stratum, learning)
+
+
+def _by_time_and_group(
+    records: Records, time: Variable, groups: strata.Stratum, learning: History | None
+) -> Iterator[Probe]:
+    name, view = f"{records.time}, {groups.name}", View(records, [time.stratum, groups])
+    contrasts = _centred(groups.codes == np.arange(1, len(groups))[:, None])
+    features = unlearnt((time.shape[:, None] * contrasts).reshape(-1, len(records)), learning)
+    question = Question("residuals by time and group", "time", name, 1)
+    yield Probe(question, features, LOCATION_ONLY, 1, view.sums, view.largest)
+    if len(records.categories) > 2:
+        features = bounded(time.trend * contrasts)
+        question = Question("proportional odds by time and group", "proportional odds", name, 0.5)
+        yield Probe(question, features, SPREAD_ONLY, 0.5, view.sums, view.opposed)
 
 
 def _by_variable(

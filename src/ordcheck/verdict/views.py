@@ -67,7 +67,9 @@ class View:
         ends = [f"{event(self._records, int(k))} is {points(gap[k, cell])}" for k in (low, high)]
         shape = "wider" if z[low, cell] > z[high, cell] else "narrower"
         k = max(low, high, key=lambda k: abs(z[k, cell]))
-        text = f"responses spread {shape} than predicted: {ends[0]} frequent, and {ends[1]}"
+        opposite = gap[low, cell] * gap[high, cell] < 0
+        lead = f"responses spread {shape} than predicted" if opposite else "the cutpoints disagree"
+        text = f"{lead}: {ends[0]} frequent, and {ends[1]}"
         return self._finding(k, cell, text, (observed - gap)[k, cell])
 
     def _standardised(self, sums: Array) -> tuple[Array, Array, Array]:

@@ -27,10 +27,10 @@ def sentence(answer: Answer, pvalue: float, mcse: float, alpha: float) -> str:
             parts.append(
                 "This rests on few data: {} records of {} subjects.".format(*finding.support)
             )
-        if outcome.partly_fitted:
+        if outcome.partly_fitted and question.kind != "effects":
             parts.append(
-                "The model partly fits this pattern, so an informative prior may be in conflict "
-                "with the data."
+                "The model partly fits this pattern: if a prior is informative, this may be a "
+                "conflict between it and the data."
             )
     else:
         parts = [f"No misfit found. The largest gap: {finding.text}."]
