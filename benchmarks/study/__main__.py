@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from .designs import DESIGNS, REPORTED, TUNING
-from .runs import run_data_set
+from .runs import FIRST_SEED, run_data_set
 from .tables import markdown, share_with_error
 
 GROUPS = {"reported": REPORTED, "tuning": TUNING, "all": DESIGNS}
@@ -53,7 +53,9 @@ def summarize(name, design, outcomes):
     if design.right_kind and outcomes.flagged.any():
         right = outcomes.top_kind[outcomes.flagged] == design.right_kind
         row["Right kind first"] = share_with_error(right)
-    return row | {peer: share_with_error(outcomes[peer]) for peer in outcomes.filter(like="ArviZ")}
+    return row | {
+        peer: share_with_error(outcomes[peer].dropna()) for peer in outcomes.filter(like="ArviZ")
+    }
 
 
 def main():
@@ -63,7 +65,7 @@ def main():
     with ProcessPoolExecutor(options.workers) as pool:
         for name in names:
             design = DESIGNS[name]
-            seeds = range(options.count or design.count)
+            seeds = range(FIRST_SEED, FIRST_SEED + (options.count or design.count))
             print(f"{name}: {len(seeds)} data sets", file=sys.stderr)
             outcomes = pd.DataFrame(pool.map(partial(run_data_set, design, options), seeds))
             if not options.sample_only:

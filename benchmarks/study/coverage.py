@@ -10,6 +10,7 @@ import pandas as pd
 import ordcheck as oc
 
 from .fits import fitted
+from .runs import FIRST_SEED
 from .tables import markdown, share_with_error
 
 LEVELS = ["conditional", "marginal", "sequential"]
@@ -48,7 +49,9 @@ def main():
     options = parser.parse_args()
     with ProcessPoolExecutor(options.workers) as pool:
         task = partial(measure, options.design, options.cache)
-        covered, sds, slopes = zip(*pool.map(task, range(options.count)), strict=True)
+        covered, sds, slopes = zip(
+            *pool.map(task, range(FIRST_SEED, FIRST_SEED + options.count)), strict=True
+        )
     shares = pd.concat(covered).groupby(level=0, sort=False).agg(share_with_error)
     print(markdown(shares.rename_axis("Summary").reset_index()))
     print(f"\nConditional, per draw: residual SD {pd.Series(sds).mean():.3f}, ", end="")

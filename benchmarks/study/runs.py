@@ -5,6 +5,8 @@ import ordcheck as oc
 from .fits import fitted, sampled
 
 ALPHA = 0.05
+FIRST_SEED = 1000  # smaller seeds are for tuning, and are never reported
+PEER_DATA_SETS = 100
 
 
 def run_data_set(design, options, seed):
@@ -12,7 +14,7 @@ def run_data_set(design, options, seed):
         sampled(design.trial, seed, options.cache)
         return {}
     outcome = check_outcome(design, seed, options.cache)
-    if design.peers and not options.no_peers:
+    if design.peers and not options.no_peers and seed < FIRST_SEED + PEER_DATA_SETS:
         outcome |= peer_outcomes(design.trial, seed, options.cache)
     return outcome
 

@@ -5,7 +5,7 @@ import pandas as pd
 
 
 def share_with_error(flags):
-    share = flags.mean()
+    share = flags.astype(float).mean()
     return f"{share:.1%} ± {100 * np.sqrt(share * (1 - share) / len(flags)):.1f}"
 
 

@@ -23,6 +23,7 @@ from ordcheck.integration.streaming import one_blas_thread
 FITTED_SHARE = 0.1
 """A direction that keeps less than this share of its variance has been fitted by the model."""
 _BAND_SIMULATIONS = 4000
+_ALLOWANCE = 1.06  # real sums have longer tails than the normal, out where small p-values lie
 
 
 def covariance_run(run: Run, *, simulated: bool) -> Run:
@@ -173,7 +174,7 @@ def chi_square(sums: Array, v_rep: Array, *, external: bool) -> Outcome:
         return Outcome(1.0, 0.0, 0, len(v_rep), fitted, False, reference.ess, 0.0)
     error = explained * (explained + explained[free].sum()) / reference.ess
     share = (reference.share + 2 * error / reference.share.clip(FITTED_SHARE))[free]
-    parts = (sums.mean(axis=(0, 1)) @ reference.whiten[:, free]) ** 2 / share
+    parts = (sums.mean(axis=(0, 1)) @ reference.whiten[:, free]) ** 2 / (_ALLOWANCE * share)
     statistic, df = float(parts.sum()), int(free.sum())
     spread = (
         4 * parts * explained[free] / share / reference.ess + (parts * noise[free] / share) ** 2

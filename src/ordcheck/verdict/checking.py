@@ -39,8 +39,8 @@ _SHARES = {
     "calibration": 0.10,
     "time": 0.22,
     "covariate": 0.14,
-    "proportional odds": 0.26,
-    "dependence": 0.20,
+    "proportional odds": 0.32,
+    "dependence": 0.14,
     "effects": 0.08,
 }
 

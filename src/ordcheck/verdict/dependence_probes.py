@@ -31,7 +31,7 @@ def dependence_probes(records: Records, history: History) -> Iterator[Probe]:
             records, history, question, last_visit, "after a response above its prediction"
         )
     if history.rank.max() >= 2:
-        question = Question("serial dependence of trends", "dependence", name, 1)
+        question = Question("serial dependence of trends", "dependence", name, 0.5)
         after = "where a subject's own trend so far points above the prediction"
         yield _probe(records, history, question, own_trend, after)
 
