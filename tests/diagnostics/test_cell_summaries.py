@@ -79,7 +79,7 @@ def test_ties_are_never_split_and_leave_fewer_bins(x):
         assert counts[0] == x.count(x[0])
         assert counts.sum() == 8
         assert counts.min() > 0
-        assert len(counts) <= min(len(set(x)), 4)
+        assert len(counts) <= min(len(set(x)), 3)
 
 
 @pytest.mark.parametrize("y", [[0, 0, 1, 1], [1, 1, 0, 0], [1, 0, 0, 1]])

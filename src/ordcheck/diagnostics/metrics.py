@@ -13,11 +13,12 @@ from ordcheck.diagnostics import cell_kernels, ranking
 from ordcheck.diagnostics.intervals import interval, probability
 from ordcheck.diagnostics.recalibration import logistic_recalibration
 from ordcheck.diagnostics.run import SAMPLE_DIMS, Level, Options, Run, require_count
-from ordcheck.fit import LEVELS
 from ordcheck.formula.expr import Array
 from ordcheck.formula.program import Block
 from ordcheck.integration.prediction import Prediction, Predictor
 
+BY_KNOWLEDGE = ("conditional", "held_out", "sequential", "marginal")
+"""The levels, from the one that has seen most of a subject's records to the least."""
 _COMPARED = ("brier", "rps", "log_score", "calibration_error")
 
 
@@ -135,9 +136,8 @@ def compare_levels(
 
 def level_table(run: Run, level: Level, ci_prob: float) -> pd.DataFrame:
     """Return the table of `compare_levels`."""
-    by_knowledge = [LEVELS[i] for i in (0, 3, 2, 1)]
     names = (
-        [x for x in by_knowledge if not run.fit.refusal(x)] if level is None else run.levels(level)
+        [x for x in BY_KNOWLEDGE if not run.fit.refusal(x)] if level is None else run.levels(level)
     )
     attrs, rows = run.attrs(names), {}
     for name in names:

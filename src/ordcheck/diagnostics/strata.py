@@ -140,7 +140,7 @@ def stratum(column: pd.Series, bins: Any = None) -> Stratum:
 
 def equal_count_bins(counts: Array, bins: int) -> Array:
     """Return the bin of each distinct value, given their counts: ties stay whole."""
-    if len(counts) <= bins:
+    if len(counts) < bins:
         return np.arange(len(counts))
     middle = (counts.cumsum() - counts / 2) / counts.sum()
     return np.unique((middle * bins).astype(int), return_inverse=True)[1]

@@ -1,8 +1,7 @@
-"""Running every test, and sharing the false-alarm rate among them."""
+"""Choosing the level and the draws, and running every test."""
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Unpack
@@ -12,15 +11,15 @@ import pandas as pd
 
 from ordcheck.diagnostics.history import History
 from ordcheck.diagnostics.intervals import probability
-from ordcheck.diagnostics.metrics import level_table
+from ordcheck.diagnostics.metrics import BY_KNOWLEDGE, level_table
 from ordcheck.diagnostics.run import Options, Run
 from ordcheck.diagnostics.strata import as_names
 from ordcheck.errors import listing
-from ordcheck.fit import LEVELS, Fit
+from ordcheck.fit import Fit
 from ordcheck.integration.pilot import NotConvergedError
 from ordcheck.integration.randomness import Randomness, Seed
 from ordcheck.report import Report
-from ordcheck.verdict import wording
+from ordcheck.verdict import table, wording
 from ordcheck.verdict.calibration_probes import calibration_probes
 from ordcheck.verdict.covariate_probes import (
     cell_probe,
@@ -30,19 +29,11 @@ from ordcheck.verdict.covariate_probes import (
 )
 from ordcheck.verdict.dependence_probes import dependence_probes
 from ordcheck.verdict.effect_tests import effect_answers
-from ordcheck.verdict.probe import Answer, Question, answer
+from ordcheck.verdict.probe import Question, answer
 from ordcheck.verdict.views import View
 
 _TEST_DRAWS, _SIDE_DRAWS, _COMPARISON_DRAWS = 1000, 400, 100
 _VALIDITY_DRAWS, _NODE_BUDGET = 20, 10**9
-_SHARES = {
-    "calibration": 0.10,
-    "time": 0.22,
-    "covariate": 0.14,
-    "proportional odds": 0.32,
-    "dependence": 0.14,
-    "effects": 0.08,
-}
 
 
 def check(
@@ -95,19 +86,19 @@ def check(
     probes += dependence_probes(records, history) if history and level != "marginal" else []
     probes += [overall_probe(records, learning)] if fit.external else []
     fixed = Randomness.of(fit, 0)  # no verdict hangs on a seed
-    rows = _rows([*answer(run, level, probes, fixed), *effect_answers(whole)], alpha)
+    rows = table.rows([*answer(run, level, probes, fixed), *effect_answers(whole)], alpha)
     rows.append(_validity_row(run, level))
     beside = replace(run.thinned(_SIDE_DRAWS), tolerance=whole.tolerance or 1e-3)
     if history and fit.integrated and level != "marginal" and _is_available(beside, "marginal"):
         rows.append(_marginal_row(beside, history, random, alpha, len(probes)))
 
     few = run.thinned(_COMPARISON_DRAWS)
-    compared = [name for name in (LEVELS[i] for i in (0, 3, 2, 1)) if _is_available(few, name)]
-    table = pd.DataFrame(rows).sort_values(
+    compared = [name for name in BY_KNOWLEDGE if _is_available(few, name)]
+    tests = pd.DataFrame(rows).sort_values(
         ["decides", "pvalue"], ascending=[False, True], kind="stable"
     )
     levels = level_table(few, compared, ci_prob)
-    return Report(table.reset_index(drop=True), levels, alpha, level, tuple(notes), fit)
+    return Report(tests.reset_index(drop=True), levels, alpha, level, tuple(notes), fit)
 
 
 def _tolerance(fit: Fit) -> float:
@@ -147,69 +138,13 @@ def _deciding_level(run: Run) -> tuple[str, list[str]]:
     return level, notes
 
 
-def _rows(answers: Sequence[Answer], alpha: float) -> list[dict[str, Any]]:
-    """Share alpha among the kinds of test, and then within each, leaving out the powerless."""
-    weights = Counter[str]()
-    for a in answers:
-        weights[a.question.kind] += a.question.weight * bool(a.outcome.df)  # type: ignore[assignment]
-    whole = sum(_SHARES[kind] for kind in +weights)
-
-    def share(a: Answer) -> float:
-        kind = a.question.kind
-        return _SHARES[kind] / whole * a.question.weight / weights[kind] if a.outcome.df else 1.0
-
-    return [_row(a, share(a), alpha) for a in answers]
-
-
-def _row(a: Answer, share: float, alpha: float) -> dict[str, Any]:
-    """Adjust a p-value for its share of alpha, as Sidak does."""
-    raw = a.outcome.pvalue
-    pvalue = float(-np.expm1(np.log1p(-raw) / share)) if raw < 1 else 1.0
-    mcse = a.outcome.mcse * (1 - pvalue) / (1 - raw) / share if raw < 1 else 0.0
-    return {
-        "check": a.question.check,
-        "variable": a.question.variable,
-        "level": a.level,
-        "pvalue": pvalue,
-        "flagged": pvalue < alpha,
-        "finding": wording.sentence(a, pvalue, mcse, alpha),
-        "kind": a.question.kind,
-        "decides": True,
-        "cutpoint": a.finding.cutpoint,
-        "stratum": a.finding.stratum,
-        "region": a.finding.region,
-        "raw_pvalue": raw,
-        "mcse": mcse,
-        "df": a.outcome.df,
-        "fitted_share": a.outcome.fitted_share,
-    }
-
-
 def _validity_row(run: Run, level: str) -> dict[str, Any]:
     """Report responses that the model calls impossible; invalid probabilities are refused."""
     few, predictor, records = run.thinned(_VALIDITY_DRAWS), run.predictor(level), run.fit.records
     (zeros,) = few.total(
         lambda b: [(predictor.predict(b).log_observed() < -600).sum(axis=0)], predictor.cost, level
     )
-    finding = "The probabilities are ordered, finite and positive for every response."
-    if zeros.any():
-        finding = (
-            f"The responses of {np.count_nonzero(zeros)} records have a probability of zero, or "
-            f"all but zero: rows {listing(records.obs[zeros > 0])}."
-        )
-    return {
-        "check": "validity",
-        "variable": records.response,
-        "level": level,
-        "pvalue": float(not zeros.any()),
-        "flagged": bool(zeros.any()),
-        "finding": finding,
-        "kind": "validity",
-        "decides": True,
-        "stratum": "",
-        "region": {},
-        "df": 0,
-    }
+    return table.validity_row(records, level, zeros > 0)
 
 
 def _marginal_row(
@@ -219,7 +154,7 @@ def _marginal_row(
     records = run.fit.records
     question = Question("residuals by time and cutpoint", "time", str(records.time), 1)
     probe = cell_probe(question, View(records, [time_variable(records).stratum]))
-    row = _row(answer(run, "marginal", [probe], random)[0], 1 / n_tests, alpha)
+    row = table.row(answer(run, "marginal", [probe], random)[0], 1 / n_tests, alpha)
     notes = [
         row["finding"],
         wording.dropout_note(records, history),
