@@ -2,10 +2,11 @@
 
 import bambi as bmb
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 from support.handmade import read_intercept
-from support.posterior import edited
+from support.posterior import edited, trace_of
 from support.specimen import BambiSpecimen, cutpoints, probabilities
 from support.trial import Trial
 from support.zoo import lagged
@@ -117,3 +118,39 @@ def test_other_covariates_are_not_mistaken_for_a_lag(covariate):
         observe(intercepts()[d.who] + pm.Normal("slope") * pm.Data("score", x, dims="row"), d.y)
     specimen = logit_specimen(model, lambda p, b: b.normal("frailty", d.who, p.omega) + p.slope * x)
     specimen.verify("marginal", specimen.read(data=d.table(), time="t"))
+
+
+def persistent_responses(items):
+    """Return 60 subjects' records at six visits, with large differences between subjects."""
+    rng = np.random.default_rng(0)
+    who, visit, item = np.indices((60, 6, items)).reshape(3, -1)
+    y = np.digitize(rng.normal(0, 2, 60)[who] + rng.logistic(size=len(who)), [-1.5, 0, 1.5])
+    return pd.DataFrame({"who": who, "t": visit, "item": item, "y": y})
+
+
+def is_taken_for_lagged(table):
+    with pm.Model(coords={"patient": range(60), "row": range(len(table))}) as model:
+        eta = intercepts()[table.who.to_numpy()] + pm.Normal("slope") * table.x.to_numpy(float)
+        observe(eta, table.y.to_numpy())
+    return "marginal" in oc.from_pymc(trace_of(model), model, data=table, time="t").refusals
+
+
+@pytest.mark.parametrize(("items", "kept"), [(3, 1.0), (3, 0.9), (1, 0.5)])
+def test_lags_among_tied_records_and_missed_visits(items, kept):
+    table = persistent_responses(items)
+    table["x"] = table.groupby(["who", "item"]).y.shift(fill_value=0)
+    table = table.sample(frac=kept, random_state=0)
+    assert is_taken_for_lagged(table)
+    assert not is_taken_for_lagged(table.assign(x=np.minimum(table.t, table.who % 3) + table.item))
+
+
+def test_baseline_response_times_time():
+    table = persistent_responses(1)
+    assert is_taken_for_lagged(table.assign(x=table.groupby("who").y.transform("first") * table.t))
+
+
+def test_an_item_that_is_much_harder_is_not_a_lag():
+    table = persistent_responses(2)
+    noise = np.random.default_rng(1).logistic(size=len(table))
+    y = np.digitize(4 * table.item - 2 + noise, [-1.5, 0, 1.5])
+    assert not is_taken_for_lagged(table.assign(x=table.item, y=y))

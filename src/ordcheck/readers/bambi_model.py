@@ -51,7 +51,7 @@ def from_bambi(
             f"Bambi's {model.family.name!r} family is not ordinal; use {listing(_FAMILIES)}."
         )
     graph, posterior = model.backend.model, posterior_of(idata)
-    factors = list(dict.fromkeys(d.removesuffix(_FACTOR) for d in graph.coords if _FACTOR in d))
+    factors = _factor_dims(model)
     if subject is None and len(factors) > 1:
         raise OrdcheckError(
             f"The formula has several groupings: {listing(factors)}. Name the subject with "
@@ -64,7 +64,10 @@ def from_bambi(
         idata,
         _centre_intercepts(_restore_offsets(posterior, graph), model),
         graph,
-        subject=subject if subject is None or subject in model.data else subject + _FACTOR,
+        subject=subject
+        if subject is None or subject in model.data
+        else factors.get(subject, subject),
+        random_effects=None if factors else [],  # a common term is fixed, whatever its name
         data=model.data.iloc[rows],
         time=time,
         categories=_labels(term, model) if model.family.name != "bernoulli" else None,
@@ -91,6 +94,20 @@ def _labels(term: Any, model: Any) -> list[Any]:
 
 def _components(model: Any) -> list[Any]:
     return list(model.backend.distributional_components.values())
+
+
+def _factor_dims(model: Any) -> dict[str, str]:
+    """Return a dim for each grouping factor; an alias gives its term a dim of another name."""
+    dims = model.backend.model.named_vars_to_dims
+    return {
+        term.term.factor.name: dim
+        for part in _components(model)
+        for term in part.component.group_specific_terms.values()
+        for name in dims
+        if name in (term.alias, term.name)
+        for dim in dims[name]
+        if dim.endswith(_FACTOR)
+    }
 
 
 def _kept_rows(model: Any) -> Any:

@@ -4,7 +4,8 @@ Such a predictor arrives as plain numbers, so it is recognised by what it does: 
 the earlier responses far more closely than by the visit or by the current response.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from scipy import special
 
 from ordcheck.fit import Records
 from ordcheck.formula.expr import Array
-from ordcheck.partitions import codes, count, determines, joint_codes
+from ordcheck.partitions import codes, count, determines, joint_codes, rank_within
 
 _ENOUGH_RECORDS, _ENOUGH_PAIRS, _MAX_ORDERS = 3000, 30, 6
 
@@ -31,15 +32,43 @@ def find_lagged_input(records: Records, inputs: Mapping[str, Array]) -> str | No
     for order in _orders(records, sample, changing):
         history = _History(subject[order], y[order])
         for name, values in inputs.items():
-            if (
-                history.decides(values[order])
-                if name in changing
-                else history.starts(values[order])
+            if history.starts(values[order]) or (
+                name in changing and history.decides(values[order])
             ):
                 return name
     if records.times is None:
         return next((n for n, x in changing.items() if _repeats_responses(subject, y, x)), None)
+    times, table = records.times[sample], records.table.iloc[sample]
+    for series in _series(subject, times, [*changing.values(), *(table[c] for c in table)]):
+        order = np.lexsort([times, series])
+        history = _History(series[order], y[order])
+        for name, values in changing.items():
+            if not determines(series, values) and history.decides(values[order]):
+                return name
     return None
+
+
+def _series(subject: Array, times: Array, columns: Sequence[Any]) -> Iterator[Array]:
+    """Yield parts of a subject's records within which the previous record is the one lagged.
+
+    These are the items that share a visit, or else the stretches between missed visits.
+    """
+    size = len(subject)
+    visits = joint_codes([subject, times], size)
+    if count(visits) < size:
+        items = [pd.Series(visits).groupby(visits).cumcount(), *columns]
+        parts = (joint_codes([subject, item], size) for item in items)
+        distinct = {
+            part.tobytes(): part
+            for part in parts
+            if count(part) < size and count(joint_codes([part, times], size)) > 0.9 * size
+        }
+        yield from list(distinct.values())[:_MAX_ORDERS]
+    elif count(times) < size / 2:
+        missed = np.unique(times, return_inverse=True)[1] - rank_within(subject, times)
+        stretches = joint_codes([subject, missed], size)
+        if count(subject) < count(stretches) < size:
+            yield stretches
 
 
 def _orders(records: Records, sample: Array, inputs: Mapping[str, Array]) -> Iterator[Array]:
@@ -68,7 +97,7 @@ class _History:
         summaries.append(previous * (y.max() + 1) + responses.shift(2).fillna(0))
         # Shuffled, so that neighbours within a group are seldom one subject's records.
         self._later = np.random.default_rng(0).permutation(np.flatnonzero(rank > 0))
-        self._first, self._first_y = rank == 0, y[rank == 0]
+        self._rank, self._first_y = rank, responses.transform("first").to_numpy()
         visit = rank[self._later]
         plain = [codes(summary.to_numpy()[self._later]) for summary in summaries]
         self._keys = plain + [joint_codes([key, visit], len(visit)) for key in plain]
@@ -89,11 +118,17 @@ class _History:
         return False
 
     def starts(self, values: Array) -> bool:
-        """Tell whether a value that is constant in each subject is its first record's response."""
-        x = values[self._first]
-        misses, pairs = _disagreements(self._first_y, x)
-        usual = 1 - ((np.bincount(codes(x)) / len(x)) ** 2).sum()
-        return not misses and bool((1 - usual) ** pairs < 1e-6)
+        """Tell whether the first response decides the value at the first record, or the second.
+
+        The second finds a baseline response that was multiplied by the time.
+        """
+        for rows in self._rank == 0, self._rank == 1:
+            x = values[rows]
+            misses, pairs = _disagreements(self._first_y[rows], x)
+            agreement = ((np.bincount(codes(x)) / len(x)) ** 2).sum()
+            if not misses and agreement**pairs < 1e-6:
+                return True
+        return False
 
 
 def _disagreements(key: Array, values: Array) -> tuple[int, int]:

@@ -19,7 +19,11 @@ def as_table(data: Any) -> pd.DataFrame:
         repeated = table.columns[table.columns.duplicated()]
         raise OrdcheckError(f"The table has several columns named {listing(repeated)}.")
     named = [n for n in table.index.names if n is not None and n not in table]
-    return (table.reset_index(named) if named else table).reset_index(drop=True).copy()
+    table = (table.reset_index(named) if named else table).reset_index(drop=True).copy()
+    for name in table.columns[table.dtypes == np.dtype(object)]:
+        if not all(map(types.is_hashable, table[name])):  # lists, say, which cannot be grouped
+            table[name] = table[name].astype(str)
+    return table
 
 
 def column_of(table: pd.DataFrame, name: str, role: str) -> pd.Series:

@@ -1,5 +1,7 @@
 """Distributions that subject effects may have."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -252,3 +254,30 @@ def no_effects(d=TRIAL):
     with d.model(group=["control", "active"]) as model:
         observe(pm.Normal("trend", dims="group")[d.arm] * d.t + pm.Normal("slope") * d.x, d.y)
     return logit_specimen(model, lambda p, b: p.trend[d.arm] * d.t + p.slope * d.x)
+
+
+@ZOO.add
+def logit_normal(d=TRIAL):
+    with d.model() as model:
+        share = pm.LogitNormal("share", 0, pm.HalfNormal("omega"), dims="patient")
+        observe(4 * share[d.who] * d.t, d.y)
+
+    def eta(p, b):
+        return 4 * b.follows("share", d.who, stats.johnsonsb(0, 1 / p.omega)) * d.t
+
+    return logit_specimen(model, eta)
+
+
+@ZOO.add
+def truncated_laplace(d=TRIAL):
+    with d.model() as model:
+        base = pm.Laplace.dist(0, pm.HalfNormal("omega"))
+        observe(pm.Truncated("u", base, lower=-1, upper=2, dims="patient")[d.who], d.y)
+
+    def eta(p, b):
+        base = stats.laplace(0, p.omega)
+        low, high = base.cdf([-1, 2])
+        law = SimpleNamespace(ppf=lambda q: base.ppf(low + q * (high - low)))
+        return b.follows("u", d.who, law) + np.zeros(d.n)
+
+    return logit_specimen(model, eta, {"u": np.linspace(-0.5, 1.5, d.n_subjects)})

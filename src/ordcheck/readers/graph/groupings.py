@@ -85,6 +85,10 @@ class Structure:
         """Return the free variables in a variable's distribution."""
         return free_ancestors(self.model, self.model[name].owner.inputs)
 
+    def moved_by(self, name: str) -> Array:
+        """Return a mask of the records that depend on a variable."""
+        return np.any([use.active for use in self.uses[name]], axis=0)
+
     def along(self, name: str, axis: int) -> Grouping | None:
         """Return the grouping by one axis of a variable, if each record reads one slice of it."""
         uses = [u for u in self.uses.get(name, []) if u.leaf.index.ndim or not u.active.all()]  # type: ignore[union-attr]
@@ -146,7 +150,7 @@ class Structure:
 
     def _mixed_groups(self, name: str) -> Array | None:
         """Return the groups of a variable that a square matrix mixes, as in a Gaussian process."""
-        if (size := max(self.shapes[name])) < MANY_GROUPS:
+        if (size := max(self.shapes[name], default=0)) < MANY_GROUPS:
             return None
         wanted = {use.leaf for use in self.uses.get(name, [])}
         mixed: list[Expr] = [u.leaf for n, s in self.hidden if n == name for u in self.uses[s]]

@@ -19,6 +19,7 @@ from ordcheck.formula import expr
 from ordcheck.readers.graph.operations import translate
 from ordcheck.readers.graph.tensor import Opaque, Tensor, gather, perform, variables_of
 
+RANDOM_DRAW = "a random draw"
 _MAX_STEPS = 5000
 _UNCHANGED = {"SpecifyShape", "DeepCopyOp", "ScalarFromTensor", "TensorFromScalar", "Unbroadcast"}
 _SHAPES = {"Shape", "Shape_i"}
@@ -73,7 +74,7 @@ def _root(variable: Any) -> Tensor:
         return Tensor.constant(variable.data)
     if isinstance(variable.type, RandomType):
         # What is drawn from it has a shape that may be read; its elements have no expression.
-        return Tensor(np.random.default_rng(0), _refuse_unknown_input, frozenset(["a random draw"]))
+        return Tensor(np.random.default_rng(0), _refuse_unknown_input, frozenset([RANDOM_DRAW]))
     if not hasattr(variable, "get_value"):
         _refuse_unknown_input()
     return Tensor.constant(variable.get_value(), variable.name)

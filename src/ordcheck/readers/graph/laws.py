@@ -13,7 +13,7 @@ from ordcheck.formula import algebra, expr
 from ordcheck.formula.expr import ZERO, Array, Expr, apply
 from ordcheck.formula.program import Program
 from ordcheck.readers.graph import quantile_functions as qf
-from ordcheck.readers.graph.interpreter import Interpreter
+from ordcheck.readers.graph.interpreter import RANDOM_DRAW, Interpreter
 from ordcheck.readers.graph.quantile_functions import STANDARD_FORMS
 from ordcheck.readers.graph.tensor import Tensor
 
@@ -156,14 +156,24 @@ class Law:
                 return apply(inverse, probability, *inputs)
         raise UnknownLawError(f"has a {self._family} distribution, with no known quantiles")
 
+    def _is_estimated(self, given: Any) -> bool:
+        """Tell a parameter that is made of free variables from data, or a mixture's component."""
+        variables = self._read(given).variables
+        return bool(variables) and RANDOM_DRAW not in variables
+
     def _through(self, function: Callable[..., Any], index: Array, argument: Expr) -> Expr | None:
         """Return PyMC's own `icdf` or `logcdf` at an argument, if PyMC has it."""
-        placeholder = self._rv.type()
+        # PyMC's rewrites copy the variables in the parameters, and a copy would be drawn afresh.
+        node, placeholder = self._rv.owner, self._rv.type()
+        swaps = {v: v.type() for v in node.inputs if self._is_estimated(v)}
+        detached = node.clone_with_new_inputs([swaps.get(v, v) for v in node.inputs])
+        rv = detached.outputs[self._rv.index]
         try:
-            graph = function(self._rv, placeholder, warn_rvs=False)
+            graph = function(rv, placeholder, warn_rvs=False)
         except NotImplementedError:
             return None
         stand_in = Tensor(np.full(self._shape, 0.5), lambda _: argument, frozenset([""]))
-        result = self._read.binding({placeholder: stand_in, self._rv: stand_in})(graph).at(index)
+        bound = {new: self._read(old) for old, new in swaps.items()}
+        result = self._read.binding(bound | {placeholder: stand_in, rv: stand_in})(graph).at(index)
         leaves = (getattr(node, "source", None) for node in expr.walk([result]))
         return None if any("" in getattr(s, "variables", ()) for s in leaves) else result

@@ -15,9 +15,9 @@ from ordcheck.formula import expr
 from ordcheck.formula.expr import Array, Expr, Parameter
 from ordcheck.formula.form import Form
 from ordcheck.partitions import count, determines, equivalent, rank_within
-from ordcheck.readers.graph.groupings import Structure, free_ancestors
+from ordcheck.readers.graph.groupings import MANY_GROUPS, Structure, free_ancestors
 from ordcheck.readers.graph.laws import Law, UnknownLawError
-from ordcheck.readers.graph.usage import components, single_valued, touches
+from ordcheck.readers.graph.usage import Use, components, single_valued, touches
 from ordcheck.readers.occasions import occasions_are_unbroken
 
 _MAX_SLOTS = 64
@@ -53,7 +53,31 @@ def subject_effects(
     for name, operation in structure.hidden:
         if name in effects:
             raise NoPopulationError(name, f"enters through {operation}, which cannot be followed")
+    others = [name for name in structure.shapes if name in structure.uses and name not in effects]
+    _require_no_held_children(structure, effects, others)
+    if listed is None:
+        _require_no_pieces(structure, records, others)
     return [name for name in structure.shapes if name in effects]
+
+
+def _require_no_held_children(
+    structure: Structure, effects: Sequence[str], held: Sequence[str]
+) -> None:
+    """Refuse to keep a variable at its draws while an effect in its distribution is redrawn."""
+    for name in held:
+        for parent in structure.parents(name):
+            if parent in effects:
+                cause = f"is in the distribution of {name!r}, which is not among the random_effects"
+                raise NoPopulationError(parent, cause)
+
+
+def _require_no_pieces(structure: Structure, records: Records, held: Sequence[str]) -> None:
+    """Refuse effects written as one scalar per subject, which would stay at their draws."""
+    pieces = [name for name in held if count(records.subject[structure.moved_by(name)]) == 1]
+    if len(pieces) >= min(MANY_GROUPS, len(records.subjects)) > 1:
+        raise NoPopulationError(
+            pieces[0], "and others are scalars that serve one subject each, not one vector"
+        )
 
 
 def _owners(structure: Structure, name: str, unit: Array, width: int) -> Array | None:
@@ -81,9 +105,20 @@ def _coupling(structure: Structure, name: str, records: Records) -> str | None:
         return None
     grouping = structure.grouping(name)
     groups = [use.index for use in structure.uses[name]] + ([grouping.codes] if grouping else [])
-    if per_subject or any(determines(codes, records.subject) for codes in groups):
+    if (
+        per_subject
+        or any(determines(codes, records.subject) for codes in groups)
+        or any(_singles_out_most(use, records) for use in structure.uses[name])
+    ):
         return "is coupled across subjects: a record depends on other subjects' values of it"
     return None
+
+
+def _singles_out_most(use: Use, records: Records) -> bool:
+    """Tell whether nearly all subjects read their own element, as if the last were their sum."""
+    subject = records.subject[use.active]
+    enough = count(subject) >= max(2, 0.75 * len(records.subjects))
+    return enough and determines(use.index[use.active], subject)
 
 
 def build_population(

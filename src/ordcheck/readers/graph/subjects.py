@@ -37,7 +37,7 @@ def find_subjects(
     if random_effects is not None:
         chosen = _outermost(groupings, random_effects)
     else:
-        chosen = _inferred(structure, groupings, table.get(time))
+        chosen = _inferred(structure, groupings, table, time)
     if chosen is None:
         return np.arange(len(table)), pd.RangeIndex(len(table))
     return _numbered(chosen, table)
@@ -141,7 +141,7 @@ def _outermost(groupings: list[Grouping], listed: Sequence[str]) -> Grouping | N
 
 
 def _inferred(
-    structure: Structure, groupings: list[Grouping], times: pd.Series | None
+    structure: Structure, groupings: list[Grouping], table: pd.DataFrame, time: str | None
 ) -> Grouping | None:
     random = [g for g in groupings if names_subjects(g.dim) or structure.is_hierarchical(g)]
     largest = max((g.size for g in random), default=0)
@@ -159,7 +159,7 @@ def _inferred(
     if (merged := _merge(random + doubtful)) is None:
         choices = "; ".join(map(str, random + doubtful))
         raise OrdcheckError(f"The model has several groupings: {choices}. {_WAYS_OUT}")
-    if not _looks_like_subjects(merged, times):
+    if not _looks_like_subjects(merged, table, table.get(time)):
         raise OrdcheckError(
             f"The only grouping is {merged}, which may be visits, items or sites and not subjects. "
             + _WAYS_OUT
@@ -183,23 +183,36 @@ def _require_no_doubt(structure: Structure, doubtful: list[Grouping]) -> None:
                 f"{name!r} may be a random effect, but it enters through {operation}, which cannot "
                 f"be followed to the records. {_WAYS_OUT}"
             )
-    scalars = [
+    pieces = [
         name
-        for name, shape in structure.shapes.items()
-        if not shape
-        and name in structure.uses
-        and not np.any([use.active for use in structure.uses[name]], axis=0).mean() > 0.25
+        for name in structure.shapes
+        if name in structure.uses
+        and structure.moved_by(name).mean() <= 0.25
+        and structure.grouping(name) is None
     ]
-    if len(scalars) >= MANY_GROUPS:
+    if len(pieces) >= MANY_GROUPS:
         raise OrdcheckError(
-            f"The scalars {listing(scalars)} each serve a few records, as effects written one "
+            f"The variables {listing(pieces)} each serve a few records, as effects written one "
             "subject at a time do. Write such effects as one vector, or pass random_effects=[]."
         )
 
 
-def _looks_like_subjects(grouping: Grouping, times: pd.Series | None) -> bool:
+def _columns_deny(grouping: Grouping, table: pd.DataFrame) -> bool:
+    """Tell whether the table has other subjects, or calls the groups sites or the like."""
+    known = grouping.codes >= 0
+    labels = [name for name in table if table[name].dtype.kind != "f" or names_subjects(name)]
+    same = [name for name in labels if equivalent(table[name][known], grouping.codes[known])]
+    if any(map(names_subjects, same)):
+        return False
+    repeated = [name for name in labels if count(table[name]) < len(table)]
+    return any(map(names_others, same)) or any(map(names_subjects, repeated))
+
+
+def _looks_like_subjects(grouping: Grouping, table: pd.DataFrame, times: pd.Series | None) -> bool:
     if names_subjects(grouping.dim) or names_others(grouping.dim):
         return names_subjects(grouping.dim)
+    if _columns_deny(grouping, table):
+        return False
     size = len(grouping.codes)
     if times is not None:
         if determines(grouping.codes, times) and grouping.size < size:

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 from pytensor.graph.basic import Apply
+from pytensor.graph.utils import MethodNotDefined
 
+from ordcheck.errors import OrdcheckError
 from ordcheck.formula import expr
 from ordcheck.formula.expr import Array, Call, Data, Expr, Parameter
 from ordcheck.formula.program import Block, Program
@@ -133,8 +135,14 @@ def perform(node: Any, values: Sequence[Any]) -> list[Any]:
     node = _detached(node)
     storage = {v: [x] for v, x in zip(node.inputs, values, strict=True)}
     storage |= {v: [None] for v in node.outputs}
-    with np.errstate(all="ignore"):
-        node.op.make_thunk(node, storage, {v: [True] for v in storage}, [], impl="py")()
+    try:
+        with np.errstate(all="ignore"):
+            node.op.make_thunk(node, storage, {v: [True] for v in storage}, [], impl="py")()
+    except (NotImplementedError, MethodNotDefined) as error:
+        raise OrdcheckError(
+            f"The model's operation {node.op} cannot be run in Python, as with those of pymc.dims "
+            "or one written only for JAX. Write the model with plain tensors, or use from_arviz."
+        ) from error
     return [storage[v][0] for v in node.outputs]
 
 
