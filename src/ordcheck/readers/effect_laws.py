@@ -31,7 +31,8 @@ class Normal:
     sd: Quantity
     mean: Quantity = 0.0
 
-    def _gaussian(self, read: Reader, size: int) -> Gaussian:
+    def gaussian(self, read: Reader, size: int) -> Gaussian:
+        """Return the means and the Cholesky factor as expressions, for the reader."""
         sd = _shaped(read, self.sd, "sd", size)
         factor = [[sd[i] if i == j else ZERO for j in range(size)] for i in range(size)]
         return _shaped(read, self.mean, "mean", size), factor
@@ -61,7 +62,8 @@ class MvNormal:
     corr: Quantity | None = None
     mean: Quantity = 0.0
 
-    def _gaussian(self, read: Reader, size: int) -> Gaussian:
+    def gaussian(self, read: Reader, size: int) -> Gaussian:
+        """Return the means and the Cholesky factor as expressions, for the reader."""
         mean = _shaped(read, self.mean, "mean", size)
         match self.chol, self.cov, self.sd, self.corr:
             case chol, None, None, None if chol is not None:

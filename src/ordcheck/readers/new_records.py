@@ -45,9 +45,10 @@ def with_new_records(fit: Fit, data: pd.DataFrame, design: Design | None = None)
     if not population.slots:
         del refusals["conditional"]
     fitted = None if population.slots else population.form
-    changes = {"fitted": fitted, "population": population, "refusals": refusals, "effects": ()}
-    rebuilt = replace(fit, records=records, external=True, **changes)  # type: ignore[arg-type]
-    return complete(replace(rebuilt, rebuild=lambda _, table: fit.with_data(table)))
+    rebuilt = replace(fit, records=records, fitted=fitted, population=population, refusals=refusals)
+    return complete(
+        replace(rebuilt, effects=(), external=True, rebuild=lambda _, table: fit.with_data(table))
+    )
 
 
 def _names_subjects(column: pd.Series, records: Records) -> bool:

@@ -23,6 +23,7 @@ from ordcheck.readers import containers, tables
 from ordcheck.readers import xarray_formula as xf
 from ordcheck.readers.assembly import UNSEEN_SUBJECTS, complete
 from ordcheck.readers.effect_laws import MvNormal, Normal, Quantity
+from ordcheck.readers.formula_names import FormulaNames
 
 RandomEffects = Mapping[str | tuple[str, ...], Quantity | Normal | MvNormal]
 
@@ -140,7 +141,8 @@ def _read(
     if table.empty:
         raise OrdcheckError(f"No record has a value of the response {model.response!r}.")
     subject, subjects = tables.read_subjects(tables.column_of(table, model.subject, "subject"))
-    names = _Names(posterior, table, model, external)
+    listed = [name for members in model.laws for name in members]
+    names = FormulaNames(posterior, table, model.subject, listed, external)
     cutpoints = _cutpoints(names.read(model.cutpoints), table, len(data), external)
     predictor = names.read(model.predictor, scalar=True)
     values, labels = tables.read_categories(responses, model.categories, len(cutpoints) + 1)
@@ -153,7 +155,7 @@ def _read(
     effects = []
     for members, law in model.laws.items():
         own = {label: x for name in members for label, x in names.effects[name].items()}
-        mean, factor = law._gaussian(names.read, len(own))
+        mean, factor = law.gaussian(names.read, len(own))
         _require_subject_level([*mean, *(x for row in factor for x in row)], subject, members)
         _require_scales([row[i] for i, row in enumerate(factor)], names.draws(), len(y), members)
         z = [expr.latent(len(fresh) + i) for i in range(len(own))]
@@ -218,92 +220,3 @@ def _require_scales(scales: list[Expr], draws: Draws, size: int, names: Sequence
             "covariance that is not positive definite. Check what random_effects names; for a log "
             "SD, give Normal(sd=lambda v: np.exp(v.log_sd))."
         )
-
-
-class _Names:
-    """What the names in the user's formulas stand for."""
-
-    def __init__(
-        self, posterior: xr.Dataset, table: pd.DataFrame, model: _Model, external: bool
-    ) -> None:
-        self._posterior, self._table = posterior, table
-        self._variables: dict[str, Any] = {}
-        self._symbols: dict[str, xf.Symbol] = {}
-        self._subject_dims: set[Any] = {model.subject}
-        self.effects: dict[str, dict[str, Expr]] = {}
-        self.absent: list[str] = []
-        for name in (name for members in model.laws for name in members):
-            self._add_effect(name, table[model.subject], external)
-
-    def draws(self) -> Draws:
-        return Draws(self._variables, self._posterior)
-
-    def read(self, quantity: Quantity, *, scalar: bool = False) -> Array:
-        """Return a name, number or formula as an array of expressions."""
-        if callable(quantity):
-            return xf.translate(quantity, self._symbol, self.draws, len(self._table), scalar=scalar)
-        if not isinstance(quantity, str):
-            return np.vectorize(expr.data, otypes=[object])(quantity)
-        return xf.elements(quantity, self._variable(quantity).shape[2:])
-
-    def _variable(self, name: str) -> xr.DataArray:
-        if name not in self._posterior:
-            raise OrdcheckError(
-                f"{name!r} is not a posterior variable ({listing(self._posterior, 20)}) or, in a "
-                f"formula, a column ({listing(self._table, 20)})."
-            )
-        variable = self._posterior[name].transpose("chain", "draw", ...)
-        if self._subject_dims.intersection(variable.dims):
-            raise OrdcheckError(
-                f"{name!r} has one value per subject. List it in random_effects, with its "
-                "distribution, so that it can be integrated."
-            )
-        self._variables[name] = containers.flat_draws(variable)
-        return variable
-
-    def _symbol(self, name: str) -> xf.Symbol:
-        if name in self._symbols:
-            return self._symbols[name]
-        if name not in self._table:
-            return xf.variable_symbol(self._variable(name))
-        if name in self._posterior.data_vars:
-            raise OrdcheckError(f"{name!r} is both a column and a posterior variable: rename one.")
-        return xf.column_symbol(self._table[name])
-
-    def _add_effect(self, name: str, subjects: pd.Series, external: bool) -> None:
-        index, labels = np.zeros((len(subjects), 1), int), None
-        if name in self._posterior:
-            variable = self._posterior[name]
-            dims = [dim for dim in variable.dims if dim not in ("chain", "draw")]
-            dims.sort(key=lambda dim: (dim != subjects.name, -variable.sizes[dim]))
-            if len(dims) not in (1, 2):
-                raise OrdcheckError(
-                    f"The effect {name!r} has dims {listing(dims)}; it needs one for the subjects, "
-                    "and at most one more."
-                )
-            self._subject_dims.add(dims[0])
-            self._variables[name] = containers.flat_draws(variable, dims)
-            labels = variable.get_index(dims[1]).rename(dims[1]) if dims[1:] else None
-            width = 1 if labels is None else len(labels)
-            rows = index[:, 0] if external else _match(subjects, variable.get_index(dims[0]), name)
-            index = rows[:, None] * width + np.arange(width)
-        else:
-            self.absent.append(name)
-            self._variables[name] = np.zeros((np.prod(self.draws().shape), 1))
-        components = [expr.parameter(name, column) for column in index.T]
-        names = [name] if labels is None else [f"{name}[{label}]" for label in labels]
-        self.effects[name] = dict(zip(names, components, strict=True))
-        self._symbols[name] = xf.effect_symbol(components, labels)
-
-
-def _match(subjects: pd.Series, coordinate: pd.Index, effect: str) -> Array:
-    if not coordinate.is_unique:
-        raise OrdcheckError(f"The subject coordinate of {effect!r} repeats a label.")
-    rows = tables.positions(subjects, coordinate)
-    if (rows < 0).any():
-        raise OrdcheckError(
-            f"Subjects {listing(subjects[rows < 0].unique())} are not in the posterior's "
-            f"coordinate for {effect!r} ({listing(coordinate, 4)}). Label that dim as the table "
-            "does; for new subjects use fit.with_data(table)."
-        )
-    return rows

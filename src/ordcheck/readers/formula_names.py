@@ -1,0 +1,113 @@
+"""Looking up the names in a formula: effects, posterior variables and columns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ordcheck.errors import OrdcheckError, listing
+from ordcheck.fit import Draws
+from ordcheck.formula import expr
+from ordcheck.formula.expr import Array, Expr
+from ordcheck.readers import containers, tables
+from ordcheck.readers import xarray_formula as xf
+from ordcheck.readers.effect_laws import Quantity
+
+
+class FormulaNames:
+    """What the names in the user's formulas stand for."""
+
+    def __init__(
+        self,
+        posterior: xr.Dataset,
+        table: pd.DataFrame,
+        subject: str,
+        effects: Iterable[str],
+        external: bool,
+    ) -> None:
+        self._posterior, self._table = posterior, table
+        self._variables: dict[str, Any] = {}
+        self._symbols: dict[str, xf.Symbol] = {}
+        self._subject_dims: set[Any] = {subject}
+        self.effects: dict[str, dict[str, Expr]] = {}
+        self.absent: list[str] = []
+        for name in effects:
+            self._add_effect(name, table[subject], external)
+
+    def draws(self) -> Draws:
+        """Return the posterior variables named so far."""
+        return Draws(self._variables, self._posterior)
+
+    def read(self, quantity: Quantity, *, scalar: bool = False) -> Array:
+        """Return a name, number or formula as an array of expressions."""
+        if callable(quantity):
+            return xf.translate(quantity, self._symbol, self.draws, len(self._table), scalar=scalar)
+        if not isinstance(quantity, str):
+            return np.vectorize(expr.data, otypes=[object])(quantity)
+        return xf.elements(quantity, self._variable(quantity).shape[2:])
+
+    def _variable(self, name: str) -> xr.DataArray:
+        if name not in self._posterior:
+            raise OrdcheckError(
+                f"{name!r} is not a posterior variable ({listing(self._posterior, 20)}) or, in a "
+                f"formula, a column ({listing(self._table, 20)})."
+            )
+        variable = self._posterior[name].transpose("chain", "draw", ...)
+        if self._subject_dims.intersection(variable.dims):
+            raise OrdcheckError(
+                f"{name!r} has one value per subject. List it in random_effects, with its "
+                "distribution, so that it can be integrated."
+            )
+        self._variables[name] = containers.flat_draws(variable)
+        return variable
+
+    def _symbol(self, name: str) -> xf.Symbol:
+        if name in self._symbols:
+            return self._symbols[name]
+        if name not in self._table:
+            return xf.variable_symbol(self._variable(name))
+        if name in self._posterior.data_vars:
+            raise OrdcheckError(f"{name!r} is both a column and a posterior variable: rename one.")
+        return xf.column_symbol(self._table[name])
+
+    def _add_effect(self, name: str, subjects: pd.Series, external: bool) -> None:
+        index, labels = np.zeros((len(subjects), 1), int), None
+        if name in self._posterior:
+            variable = self._posterior[name]
+            dims = [dim for dim in variable.dims if dim not in ("chain", "draw")]
+            dims.sort(key=lambda dim: (dim != subjects.name, -variable.sizes[dim]))
+            if len(dims) not in (1, 2):
+                raise OrdcheckError(
+                    f"The effect {name!r} has dims {listing(dims)}; it needs one for the subjects, "
+                    "and at most one more."
+                )
+            self._subject_dims.add(dims[0])
+            self._variables[name] = containers.flat_draws(variable, dims)
+            labels = variable.get_index(dims[1]).rename(dims[1]) if dims[1:] else None
+            width = 1 if labels is None else len(labels)
+            rows = index[:, 0] if external else _match(subjects, variable.get_index(dims[0]), name)
+            index = rows[:, None] * width + np.arange(width)
+        else:
+            self.absent.append(name)
+            self._variables[name] = np.zeros((np.prod(self.draws().shape), 1))
+        components = [expr.parameter(name, column) for column in index.T]
+        names = [name] if labels is None else [f"{name}[{label}]" for label in labels]
+        self.effects[name] = dict(zip(names, components, strict=True))
+        self._symbols[name] = xf.effect_symbol(components, labels)
+
+
+def _match(subjects: pd.Series, coordinate: pd.Index, effect: str) -> Array:
+    if not coordinate.is_unique:
+        raise OrdcheckError(f"The subject coordinate of {effect!r} repeats a label.")
+    rows = tables.positions(subjects, coordinate)
+    if (rows < 0).any():
+        raise OrdcheckError(
+            f"Subjects {listing(subjects[rows < 0].unique())} are not in the posterior's "
+            f"coordinate for {effect!r} ({listing(coordinate, 4)}). Label that dim as the table "
+            "does; for new subjects use fit.with_data(table)."
+        )
+    return rows
