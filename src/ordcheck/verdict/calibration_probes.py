@@ -10,7 +10,7 @@ from ordcheck.verdict.probe import Finding, Probe, Question
 from ordcheck.verdict.scores import FIRST_CUTPOINT, Scores
 from ordcheck.verdict.views import event, points
 
-_NAMES = ("low", "middling", "high")
+_BANDS = 10  # of predicted probability, for saying where the misfit is
 _LEAST_VARIANCE = 4
 # Features that move with the parameters bias a sum by about one record, at any sample size.
 _SLACK = 2
@@ -36,15 +36,18 @@ def _probe(records: Records, k: int) -> Probe:
     def features(scores: Scores) -> Array:
         return _bins(scores.cumulative[k])
 
-    def detail(scores: Scores, bins: Array) -> Array:
+    def detail(scores: Scores, _features: Array) -> Array:
         predicted = scores.cumulative[k]
-        values = np.stack([np.ones_like(predicted), predicted, scores.observed[which]], axis=1)
-        return values @ bins.transpose(1, 2, 0)
+        band = np.minimum(predicted * _BANDS, _BANDS - 1).astype(np.intp)
+        cell = (band + _BANDS * np.arange(len(band))[:, None]).ravel()
+        terms = None, predicted.ravel(), scores.observed[which].ravel()
+        sums = [np.bincount(cell, x, _BANDS * len(band)).reshape(-1, _BANDS) for x in terms]
+        return np.stack(sums, axis=1)
 
     def describe(sums: Array) -> Finding:
         mean, gap = sums[1:] / sums[0].clip(1e-9)
         worst = (np.abs(sums[2]) / np.sqrt(sums[0] * mean * (1 - mean) + 1)).argmax()
-        stratum = f"{_NAMES[worst]} predictions ({100 * mean[worst]:.0f}% on average)"
+        stratum = f"predictions of {100 * worst // _BANDS}% to {100 * (worst + 1) // _BANDS}%"
         text = f"{event(records, k)} is {points(gap[worst])} frequent than predicted"
         region = {"predicted": (mean[worst], mean[worst])}
         return Finding(f"among {stratum}, {text}", records.categories[k], stratum, region)

@@ -154,7 +154,9 @@ def _marginal_row(
     records = run.fit.records
     question = Question("residuals by time and cutpoint", "time", str(records.time), 1)
     probe = cell_probe(question, View(records, [time_variable(records).stratum]))
-    row = table.row(answer(run, "marginal", [probe], random)[0], 1 / n_tests, alpha)
+    (found,) = answer(run, "marginal", [probe], random)
+    found = replace(found, outcome=replace(found.outcome, partly_fitted=False))  # no prior hint
+    row = table.row(found, 1 / n_tests, alpha)
     notes = [
         row["finding"],
         wording.dropout_note(records, history),
