@@ -19,6 +19,11 @@ from ordcheck.integration.prediction import Prediction
 KINDS = {"cumulative": "cutpoint", "category": "category", "quantile": None}
 
 
+def at_or_below(n_categories: int) -> Array:
+    """Return I(y <= k) as a table (category, cutpoint)."""
+    return np.triu(np.ones((n_categories, n_categories - 1)))
+
+
 @dataclass(frozen=True)
 class Layout:
     """Cells, each with a column per cutpoint or category, or one for the quantile residual."""
@@ -58,7 +63,7 @@ class Layout:
         size = len(self.categories)
         if self.kind == "quantile":
             return np.zeros((size, 1))
-        return np.triu(np.ones((size, size - 1))) if self.kind == "cumulative" else np.eye(size)
+        return at_or_below(size) if self.kind == "cumulative" else np.eye(size)
 
     @property
     def by_prediction(self) -> bool:

@@ -11,6 +11,7 @@ import xarray as xr
 
 from ordcheck.diagnostics import cell_kernels, ranking
 from ordcheck.diagnostics.intervals import interval, probability
+from ordcheck.diagnostics.layout import at_or_below
 from ordcheck.diagnostics.recalibration import logistic_recalibration
 from ordcheck.diagnostics.run import SAMPLE_DIMS, Level, Options, Run, require_count
 from ordcheck.formula.expr import Array
@@ -25,7 +26,7 @@ _COMPARED = ("brier", "rps", "log_score", "calibration_error")
 def _scores(prediction: Prediction, bins: int) -> dict[str, Array]:
     cumulative = prediction.cumulative
     draws, size, width = cumulative.shape
-    outcomes = np.triu(np.ones((width + 1, width)))
+    outcomes = at_or_below(width + 1)
     totals = np.zeros((draws, width, bins, 4))
     y = np.tile(prediction.y, (1, draws, 1))
     cells = ranking.prediction_bins(cumulative, slice(None), bins)

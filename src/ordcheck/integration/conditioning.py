@@ -44,7 +44,8 @@ class Conditioner:
         rungs, self.error = self._climb(pilot_draws(fit, population), distinct, tolerance)
         self._rungs = rungs[sequences.twin]
         self._distinct = self._filter(distinct, self._rungs)
-        everyone = np.arange(len(rungs) * (self.units is not None))  # replicates have no twins
+        # Replicates have no twins; they need nodes only where records are dependent.
+        everyone = np.arange(0 if self.units is None else len(rungs))
         self._everyone = self._filter(everyone, self._rungs)
         self.cost = self._distinct.cost
 
@@ -90,9 +91,8 @@ class Conditioner:
             window.append(self._filter(subjects, np.full(size, rung))(pilot))
             if len(window) == window.maxlen:
                 coarse, *finer = window
-                errors[subjects] = np.max([self._distance(coarse, x) for x in finer], axis=0)[
-                    subjects
-                ]
+                worst = np.max([self._distance(coarse, x) for x in finer], axis=0)
+                errors[subjects] = worst[subjects]
                 rungs[subjects] = rung - len(finer)
                 subjects = subjects[~(errors[subjects] <= _SAFETY * tolerance)]
             rung += 1
@@ -131,10 +131,8 @@ class Conditioner:
 
     def _in_logs(self, block: Block, rows: Array, y: Array) -> Array:
         """Predict one subject's records on unmoved nodes, (draw, record, category)."""
-        nodes, visit = (
-            self._nodes(self._rungs[self._sequences.subject[rows[0]]]),
-            self._sequences.visit[rows],
-        )
+        nodes = self._nodes(self._rungs[self._sequences.subject[rows[0]]])
+        visit = self._sequences.visit[rows]
         assert nodes
         seen = visit != visit[:, None] if self._sequences.leave_out else visit < visit[:, None]
         tile, parts = self._evaluator.tile(rows[None], np.array([len(rows)])), []
