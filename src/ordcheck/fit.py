@@ -67,14 +67,18 @@ class Draws:
         return self.posterior.sizes["chain"], self.posterior.sizes["draw"]
 
     @property
+    def size(self) -> int:
+        """The number of draws in all."""
+        return self.shape[0] * self.shape[1]
+
+    @property
     def is_lazy(self) -> bool:
         """Whether the posterior is held in Dask chunks."""
         return any(hasattr(values, "dask") for values in self.variables.values())
 
     def spread(self, count: int) -> Array:
         """Return the positions of at most `count` evenly spaced draws."""
-        size = self.shape[0] * self.shape[1]
-        return np.linspace(0, size - 1, min(count, size)).round().astype(int)
+        return np.linspace(0, self.size - 1, min(count, self.size)).round().astype(int)
 
     def parts(self, ids: Array) -> tuple[Array, dict[str, Any], Array]:
         """Return the arguments of a `Block` of draws, still lazy if the posterior is."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ordcheck.formula.expr import Array
-from ordcheck.integration.compiled import kernel
+from ordcheck.integration.kernels.compiling import kernel
 
 
 @kernel

@@ -12,7 +12,7 @@ from ordcheck.diagnostics.layout import Layout
 from ordcheck.diagnostics.run import Run
 from ordcheck.formula.expr import Array
 from ordcheck.formula.program import Block
-from ordcheck.integration.compiled import dense
+from ordcheck.integration.kernels.compiling import dense
 from ordcheck.integration.prediction import Prediction, Predictor
 from ordcheck.integration.randomness import Randomness
 

@@ -140,7 +140,9 @@ def level_table(run: Run, level: Level, ci_prob: float) -> pd.DataFrame:
     names = (
         [x for x in BY_KNOWLEDGE if not run.fit.refusal(x)] if level is None else run.levels(level)
     )
-    attrs, rows = run.attrs(names), {}
+    for name in names:
+        run.fit.require(name)  # before any long work
+    rows = {}
     for name in names:
         metrics, row = _metrics(run, 10, False, name), dict[str, float]()
         for key in _COMPARED:
@@ -149,5 +151,5 @@ def level_table(run: Run, level: Level, ci_prob: float) -> pd.DataFrame:
             row |= {key: draws.mean(), f"{key}_lower": lower, f"{key}_upper": upper}
         rows[name] = row
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("level")
-    table.attrs = attrs | {"ci_prob": ci_prob}
+    table.attrs = run.attrs(names) | {"ci_prob": ci_prob}
     return table

@@ -54,7 +54,7 @@ def cumulative_probabilities(fit: Any, *, level: str, **options: Unpack[Options]
     -------
     xarray.DataArray
         Dims chain, draw, obs, cutpoint. ``obs`` is the original row position, and ``cutpoint``
-        the category that it closes. ``attrs["integration_error"]`` is the error reached.
+        the category that it closes. ``attrs["integration_error"]`` bounds the error at every draw.
     """
     run = Run.of(fit, options)
     return _per_record(
@@ -168,4 +168,4 @@ def subject_log_likelihood(fit: Any, **options: Unpack[Options]) -> xr.DataArray
     result = array.filled(
         lambda b, out: np.copyto(out, integrator.log_likelihood(b)), integrator.cost
     )
-    return result.assign_attrs(run.attrs([]), integration_error=integrator.error)
+    return result.assign_attrs(run.attrs([]), integration_error=integrator.error(run.ids))

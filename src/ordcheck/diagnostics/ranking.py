@@ -4,7 +4,7 @@ import numpy as np
 
 from ordcheck.diagnostics import cell_kernels
 from ordcheck.formula.expr import Array
-from ordcheck.integration.compiled import dense
+from ordcheck.integration.kernels.compiling import dense
 
 
 def _rows(values: Array, members: Array | slice, dtype: type = np.float32) -> Array:

@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from ordcheck.formula.expr import Array
-from ordcheck.integration.compiled import dense, exp, helper, kernel
+from ordcheck.integration.kernels.compiling import dense, helper, kernel
+from ordcheck.integration.kernels.links import exp
 
 
 def logistic_recalibration(cumulative: Array, below: Array) -> tuple[Array, Array]:

@@ -150,7 +150,7 @@ class Run:
             "integrated": ", ".join(self.fit.integrated),
             "held_at_draws": ", ".join(self.fit.held),
             "integration_error": max(
-                (self.predictor(level).error for level in levels), default=0.0
+                (self.predictor(level).error(self.ids) for level in levels), default=0.0
             ),
             "n_dropped": self.fit.records.n_dropped,
         }
@@ -163,8 +163,10 @@ class Run:
     ) -> xr.Dataset:
         """Compute a result at each level: several make a dim, and one a scalar coordinate."""
         names = self.levels(level, default)
-        attrs = self.attrs(names)  # refuses before any long work
+        for name in names:
+            self.fit.require(name)  # before any long work
         results = [compute(name).assign_coords(level=name) for name in names]
+        attrs = self.attrs(names)
         if len(results) == 1:
             return results[0].assign_attrs(attrs)
         return xr.concat(

@@ -1,6 +1,7 @@
 """Finding the linear structure of an expression."""
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -16,6 +17,12 @@ from ordcheck.formula.expr import (
     total,
     walk,
 )
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+_STEP_FUNCTIONS = {
+    *(np.floor, np.ceil, np.trunc, np.rint, np.floor_divide, np.remainder, np.fmod),
+    *(np.sign, np.signbit, np.copysign, np.heaviside, np.logical_not, np.arctan2),
+}
 
 
 def split(root: Expr, varies: Callable[[Expr], bool]) -> tuple[Expr, Expr, set[Expr]]:
@@ -75,6 +82,26 @@ def peel_all(root: Expr, slots: Iterable[int]) -> tuple[Expr, dict[int, Expr]]:
         if parts := _peel(root, slot):
             root, coefficients[slot] = parts
     return root, coefficients
+
+
+def continuous(function: Function) -> Function:
+    """Mark a function of ours as free of jumps."""
+    function.is_continuous = True  # type: ignore[attr-defined]
+    return function
+
+
+def may_jump(roots: Sequence[Expr], slots: frozenset[int]) -> bool:
+    """Tell whether expressions are not known to be continuous in some latent variables."""
+
+    def is_continuous(call: Call) -> bool:
+        if call.function is np.where:
+            return not call.args[0].latents & slots
+        if isinstance(call.function, np.ufunc):
+            return call.function not in _STEP_FUNCTIONS and "dd->?" not in call.function.types
+        return call.function is np.clip or hasattr(call.function, "is_continuous")
+
+    calls = (node for node in walk(roots) if isinstance(node, Call) and node.latents & slots)
+    return not all(map(is_continuous, calls))
 
 
 def latent_free_inputs(roots: Sequence[Expr]) -> list[Expr]:

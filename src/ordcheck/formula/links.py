@@ -8,15 +8,11 @@ from scipy import special
 
 from ordcheck.formula.expr import Array
 
-LOGIT, PROBIT, CLOGLOG = range(3)
-
 
 @dataclass(frozen=True)
 class Link:
     """A link's distribution function, its tails in logs, and its moments."""
 
-    code: int
-    """Names the link to compiled code."""
     cdf: Callable[[Array], Array]
     log_cdf: Callable[[Array], Array]
     log_sf: Callable[[Array], Array]
@@ -35,7 +31,6 @@ def _logistic_characteristic(w: Array) -> Array:
 
 LINKS = {
     "logit": Link(
-        LOGIT,
         special.expit,
         special.log_expit,
         lambda x: special.log_expit(-x),
@@ -44,7 +39,6 @@ LINKS = {
         np.pi**2 / 3,
     ),
     "probit": Link(
-        PROBIT,
         special.ndtr,
         special.log_ndtr,
         lambda x: special.log_ndtr(-x),
@@ -53,7 +47,6 @@ LINKS = {
         1.0,
     ),
     "cloglog": Link(
-        CLOGLOG,
         _cloglog_cdf,
         lambda x: np.where(x < -40, x, np.log(_cloglog_cdf(x))),
         lambda x: -np.exp(x),

@@ -20,6 +20,11 @@ class Block(dict[Hashable, Array]):
         self.names = names
         """Their (chain, draw) coordinates, for messages."""
 
+    def take(self, chosen: Array) -> Block:
+        """Return some of the draws."""
+        variables = {source: values[chosen] for source, values in self.items()}
+        return Block(self.ids[chosen], variables, self.names[chosen])
+
     def __missing__(self, source: Any) -> Array:
         self[source] = source(self)
         return self[source]

@@ -1,9 +1,8 @@
-"""Going through subjects' records on given rules, conditioning on each in turn."""
+"""Going through subjects' records on a given rule, conditioning on each in turn."""
 
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,15 +10,17 @@ from ordcheck.fit import Population
 from ordcheck.formula.algebra import peel_all
 from ordcheck.formula.expr import ONE, ZERO, Array, apply, latent
 from ordcheck.formula.form import Form
-from ordcheck.formula.links import LINKS
 from ordcheck.formula.program import Block
-from ordcheck.integration import conditioning_kernel as kernel
-from ordcheck.integration.compiled import dense
-from ordcheck.integration.placement import Nodes
+from ordcheck.integration.batches import Batch
+from ordcheck.integration.kernels import filtering as kernel
+from ordcheck.integration.kernels.compiling import dense
+from ordcheck.integration.kernels.links import LINK_CODES
+from ordcheck.integration.ladder import Ladder, SubjectRule
+from ordcheck.integration.placement import Placement, stages
+from ordcheck.integration.refinement import Errors
 from ordcheck.integration.sequences import Sequences
-from ordcheck.integration.tiles import Evaluator, Piece, tables
 
-_NO_UNIFORMS = np.empty((0, 0, 0))
+_BEYOND_RIM = 0.5  # what lies beyond the rim moves a result by less than this share of its weight
 
 
 def with_matrix_product(population: Population) -> Population:
@@ -40,76 +41,90 @@ def _matrix_product(*arrays: Array) -> Array:
     return matrix @ np.concatenate(np.broadcast_arrays(*nodes), axis=2)
 
 
-class Filtered(NamedTuple):
-    """Category probabilities by record, and log-likelihoods by subject; draws come first."""
-
-    categories: Array
-    log_likelihood: Array
-
-
 class Filter:
-    """Conditions groups of subjects, each on its own nodes; other subjects' results are zero."""
+    """Holds the results for one block of draws, and fills them in batch by batch.
+
+    It conditions on the observed responses or on `y`, (draw, record). With `uniforms` of that
+    shape it also draws a node for each record, by the weights that the record's prediction uses.
+    """
 
     def __init__(
-        self, evaluator: Evaluator, sequences: Sequences, groups: list[tuple[Nodes, Array]]
+        self,
+        ladder: Ladder,
+        sequences: Sequences,
+        quantity: str,
+        block: Block,
+        y: Array | None = None,
+        uniforms: Array | None = None,
     ) -> None:
-        self._evaluator, self._sequences = evaluator, sequences
-        self._tiles = [
-            (nodes, evaluator.tile(*table))
-            for nodes, subjects in groups
-            for table in tables(sequences.of(subjects), sequences.subject, len(nodes.rule))
-        ]
-        self.cost = sum(len(nodes.rule) * tile.rows.size for nodes, tile in self._tiles)
+        self._ladder, self._sequences, self._quantity = ladder, sequences, quantity
+        self._y = dense(np.atleast_2d(sequences.y if y is None else y), dtype=int)
+        self._uniforms = np.empty((0, 0)) if uniforms is None else dense(uniforms)
+        shape = (len(block.ids), len(sequences.y), sequences.n_categories)
+        self.categories = np.empty(shape)
+        self.at_drawn_node = np.empty((0, 0, 0) if uniforms is None else shape)
+        self.log_likelihood = np.empty((len(block.ids), len(sequences.twin)))
 
-    def __call__(
-        self, block: Block, y: Array | None = None, uniforms: Array | None = None
-    ) -> Filtered:
-        """Condition on the observed responses or on `y`; `uniforms` draw one node per record."""
-        sequences = self._sequences
-        shape = (len(block.ids), len(sequences.y))
-        categories = np.zeros((*shape, self._evaluator.n_categories))
-        log_likelihood = np.zeros((shape[0], len(sequences.twin)))
-        y = np.broadcast_to(sequences.y if y is None else y, shape)
-        for nodes, tile in self._tiles:
-            real = np.arange(tile.rows.shape[1]) < tile.counts[:, None]
-            steps = np.full((len(real), real.shape[1] + 1), kernel.NEW_VISIT)
-            steps[:, :-1] = sequences.steps[tile.rows]
-            rows, subjects = tile.rows[real], sequences.subject[tile.rows[:, 0]]
-            for piece in self._evaluator.pieces(block, tile, len(nodes.rule)):
-                own = piece.draws, tile.rows
-                drawn = _NO_UNIFORMS if uniforms is None else dense(uniforms[own])
-                result = self._in_stages(
-                    piece, nodes, dense(y[own], dtype=int), steps, tile.counts, drawn
-                )
-                categories[piece.draws, rows] = result.categories[:, real]
-                log_likelihood[piece.draws, subjects] = result.log_likelihood
-        return Filtered(categories, log_likelihood)
-
-    def _in_stages(
-        self, piece: Piece, nodes: Nodes, y: Array, steps: Array, counts: Array, uniforms: Array
-    ) -> Filtered:
+    def __call__(self, batch: Batch, rule: SubjectRule) -> Errors:
         """Go through the records in stages, each on nodes placed by the stage before."""
-        link, leave_out = self._evaluator.link, self._sequences.leave_out
-        *lead, n_visits = piece.shape
-        result = Filtered(np.empty((*piece.shape, self._evaluator.n_categories)), np.empty(lead))
-        (points, weights), start = nodes.prior(), 0
-        for end in nodes.stages(n_visits):
-            values = piece.first(end).at(points, weights)
-            weights = np.broadcast_to(values.weights, (*lead, len(nodes.rule))).copy()
-            kernel.condition(
-                LINKS[link].code if link else kernel.NO_LINK,
-                dense(values.cutpoints, (*lead, end, values.cutpoints.shape[-1])),
-                dense(values.at_nodes),
-                weights,
-                nodes.occasion_weights,
-                y,
-                steps,
-                np.minimum(counts, end),
-                (0 if end == n_visits else end) if leave_out else start,
-                leave_out,
-                uniforms,
-                *result,
-            )
-            if end < n_visits:
-                (points, weights), start = nodes.near(points, weights), end
-        return result
+        n_draws, n_subjects, n_visits = batch.shape
+        pairs = (n_draws, n_subjects)
+        results = kernel.Results(
+            self.categories,
+            self.at_drawn_node,
+            np.empty((*pairs, rule.rule.n_copies)),
+            np.empty((0, 0, 0)),
+            *np.zeros((3, *pairs)),
+        )
+        placement, left_behind, start = Placement.at_prior(self._ladder, rule), np.zeros(pairs), 0
+        *ends, _ = stages(self._ladder, n_visits)
+        for end in ends:
+            weights = np.empty((*pairs, len(rule)))
+            self._stage(batch, placement, start, end, results._replace(weights=weights))
+            placement, start = placement.moved(weights), end
+            left_behind += placement.left_behind
+        self._stage(batch, placement, start, n_visits, results)
+
+        if self._quantity != "log-likelihood":
+            scatter, rim_share = results.scatter, results.rim_share
+        else:
+            subjects = self._sequences.subject[batch.rows[..., 0]]
+            mean, scatter = _pooled(results.log_likelihood)
+            self.log_likelihood[batch.draws[:, None], subjects] = mean
+            rim_share = results.final_rim_share
+        return Errors(rule.rule.error(scatter), _BEYOND_RIM * rim_share + left_behind)
+
+    def _stage(
+        self, batch: Batch, placement: Placement, start: int, end: int, results: kernel.Results
+    ) -> None:
+        """Condition on the records before `end`, and predict those that are due."""
+        at_nodes, rule = batch.first(end).at(placement.nodes, placement.log_weights), placement.rule
+        is_last = end == batch.shape[2]
+        first = {"sequential": start, "held_out": 0 if is_last else end}.get(self._quantity, end)
+        cutpoints = dense(at_nodes.cutpoints, (batch.shape[0], *at_nodes.cutpoints.shape[1:]))
+        kernel.condition(
+            kernel.Formula(LINK_CODES[batch.evaluator.link], cutpoints, at_nodes.values),
+            np.exp(-cutpoints.clip(-700, 700)),
+            kernel.Nodes(
+                dense(at_nodes.log_weights), rule.rule.n_copies, rule.occasion_weights, rule.rim
+            ),
+            kernel.Histories(
+                batch.draws,
+                dense(batch.rows, dtype=int),
+                dense(batch.counts, dtype=int),
+                self._y,
+                self._sequences.steps,
+                self._uniforms,
+                first,
+                self._sequences.leave_out,
+            ),
+            results,
+        )
+
+
+@np.errstate(invalid="ignore")
+def _pooled(copies: Array) -> tuple[Array, Array]:
+    """Return the copies' mean and sum of squared deviations; all at minus infinity, they agree."""
+    mean = copies.mean(axis=-1)
+    squares = ((copies - mean[..., None]) ** 2).sum(axis=-1)
+    return mean, np.where(np.isneginf(copies).all(axis=-1), 0.0, squares)

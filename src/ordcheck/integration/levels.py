@@ -1,15 +1,12 @@
 """Which predictor computes which level."""
 
 from ordcheck.fit import Fit, Population
-from ordcheck.integration.averaging import Averager
+from ordcheck.integration.conditional import Conditional
 from ordcheck.integration.conditioning import Conditioner
 from ordcheck.integration.marginal import Marginal
 from ordcheck.integration.prediction import Predictor
 from ordcheck.integration.streaming import one_blas_thread
-from ordcheck.integration.tiles import Evaluator
-
-_TIGHT_UP_TO = {"marginal": 3, "log-likelihood": 2}
-"""The number of effects up to which the default tolerance is 1e-4, and not 1e-3."""
+from ordcheck.integration.tolerance import default_tolerance
 
 
 def predictor_for(fit: Fit, level: str, tolerance: float | None = None) -> Predictor:
@@ -18,20 +15,17 @@ def predictor_for(fit: Fit, level: str, tolerance: float | None = None) -> Predi
     if level == "conditional" or not fit.population or not fit.population.slots:
         if "conditional" not in fit.cache:
             assert fit.fitted
-            evaluator = Evaluator(Population(fit.fitted), fit.records)
-            fit.cache["conditional"] = Averager(evaluator, fit.records)
+            fit.cache["conditional"] = Conditional(Population(fit.fitted), fit.records)
         return fit.cache["conditional"]
     return integrator_for(fit, level, tolerance)
 
 
 @one_blas_thread()
 def integrator_for(fit: Fit, level: str, tolerance: float | None) -> Marginal | Conditioner:
-    """Return what computes an integrated level or the "log-likelihood", with its rule chosen."""
+    """Return what computes an integrated level or the "log-likelihood"."""
     population = fit.population
     assert population
-    if tolerance is None:
-        effects = sum(not slot.classes for slot in population.slots)
-        tolerance = 1e-4 if effects <= _TIGHT_UP_TO.get(level, -1) else 1e-3
+    tolerance = tolerance or default_tolerance(fit, level)
     if (level, tolerance) not in fit.cache:
         fit.cache[level, tolerance] = (
             Marginal(fit, population, tolerance)

@@ -75,12 +75,13 @@ class Prediction:
 class Predictor(Protocol):
     """Computes one level."""
 
-    error: float
-    """The largest error measured in a cumulative probability."""
     cost: int
     """The number of evaluations of the form for one draw."""
     units: Array | None
     """Groups of records that are dependent at this level; `None` if no two records are."""
+
+    def error(self, draws: Array) -> float:
+        """Return the largest error measured at some draws, or the tolerance before that."""
 
     def predict(self, block: Block, out: Array | None = None) -> Prediction:
         """Predict the observed records, optionally into an existing array."""

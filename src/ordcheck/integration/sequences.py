@@ -7,7 +7,7 @@ import pandas as pd
 
 from ordcheck.fit import Fit, Population
 from ordcheck.formula.expr import Array, record_inputs
-from ordcheck.integration.conditioning_kernel import NEW_OCCASION, NEW_VISIT, SAME_VISIT
+from ordcheck.integration.kernels.filtering import NEW_OCCASION, NEW_VISIT, SAME_VISIT
 from ordcheck.integration.randomness import Randomness
 from ordcheck.partitions import codes, first_of_each, joint_codes, visit_numbers
 
@@ -20,6 +20,7 @@ class Sequences:
         occasion = np.zeros(size, int) if population.occasion is None else population.occasion
         times = occasion if records.times is None else records.times
         self.leave_out, self.y, self.subject = leave_out, records.y, records.subject
+        self.n_categories = len(records.categories)
         rank = Randomness.of(fit, 0).record_rank
         self.order = np.lexsort([rank, times, records.subject])
         self.visit = np.arange(size) if leave_out else visit_numbers(records.subject, times)[0]

@@ -6,17 +6,17 @@ from scipy import special
 from ordcheck.fit import Population, Records
 from ordcheck.formula.expr import Array
 from ordcheck.formula.program import Block, Program
-from ordcheck.integration.averaging import Averager
+from ordcheck.integration.batches import Batch
+from ordcheck.integration.conditional import Conditional
 from ordcheck.integration.prediction import sample_categories
 from ordcheck.integration.randomness import EFFECTS, RESPONSES, Randomness
-from ordcheck.integration.tiles import Evaluator, Piece, Values
 
 
 class Simulator:
     """Gives each subject fresh effects, shared by its records, and then responses."""
 
     def __init__(self, population: Population, records: Records) -> None:
-        self._averager = Averager(Evaluator(population, records), records)
+        self._given_effects = Conditional(population, records)
         self._subject, self._occasion = records.subject, population.occasion
         self._per_occasion = [slot.per_occasion for slot in population.slots]
         self._classes = [Program(s.classes) if s.classes else None for s in population.slots]
@@ -35,10 +35,10 @@ class Simulator:
                 z = sample_categories(cumulative, special.ndtr(z)).astype(float)
             latents.append(z)
 
-        def evaluate(piece: Piece) -> Values:
-            rows = {True: piece.rows, False: piece.rows[:, :1]}
+        def of_batch(batch: Batch) -> list[Array]:
+            draws, rows = batch.draws[:, None, None], {True: batch.rows, False: batch.rows[..., :1]}
             pairs = zip(latents, self._per_occasion, strict=True)
-            return piece.at([z[piece.draws, rows[varies], None] for z, varies in pairs])
+            return [z[draws, rows[varies], None] for z, varies in pairs]
 
-        cumulative = self._averager.cumulative(block, evaluate)
+        cumulative = self._given_effects.cumulative(block, of_batch)
         return sample_categories(cumulative, random.per_record(block, RESPONSES))

@@ -11,8 +11,7 @@ from scipy import special
 
 from ordcheck.formula.expr import Array
 from ordcheck.formula.links import LINKS
-
-ROWS, HALF_WIDTH, STEPS_PER_SD = 129, 24, 128
+from ordcheck.integration.kernels.averaging import HALF_WIDTH, STEPS_PER_SD, TABLE_ROWS
 
 
 @cache
@@ -25,7 +24,7 @@ def smoothed_link(name: str) -> tuple[Array, float]:
     """
     link = LINKS[name]
     size = 2 * HALF_WIDTH * STEPS_PER_SD
-    share = np.linspace(0, 1, ROWS)[:, None]
+    share = np.linspace(0, 1, TABLE_ROWS)[:, None]
     frequency = np.pi / HALF_WIDTH * np.arange(1, 320)
     scaled = share * frequency / np.sqrt(link.variance)
     spectrum = link.characteristic(scaled) * np.exp(-1j * scaled * link.mean)
@@ -36,5 +35,6 @@ def smoothed_link(name: str) -> tuple[Array, float]:
     grid = np.arange(size) / STEPS_PER_SD - HALF_WIDTH
     table = special.ndtr(grid) + np.fft.fftshift(excess, axes=1)
     table = np.maximum.accumulate(table.clip(0, 1), axis=1)
+    table[:, :2], table[:, -2:] = 0, 1  # an infinite cutpoint gives exactly these
     error = sum(np.abs(np.diff(table, 2, axis=axis)).max() for axis in (0, 1)) / 8
     return table, float(error)

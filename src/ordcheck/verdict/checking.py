@@ -16,8 +16,9 @@ from ordcheck.diagnostics.run import Options, Run
 from ordcheck.diagnostics.strata import as_names
 from ordcheck.errors import listing
 from ordcheck.fit import Fit
-from ordcheck.integration.pilot import NotConvergedError
+from ordcheck.integration.refinement import NotConvergedError
 from ordcheck.integration.randomness import Randomness, Seed
+from ordcheck.integration.tolerance import tolerance_for_tests
 from ordcheck.report import Report
 from ordcheck.verdict import table, wording
 from ordcheck.verdict.calibration_probes import calibration_probes
@@ -74,7 +75,7 @@ def check(
     alpha, ci_prob = probability("alpha", alpha), probability("ci_prob", ci_prob)
     whole = Run.of(fit, options)
     fit, records = whole.fit, whole.fit.records
-    run = replace(whole, tolerance=whole.tolerance or _tolerance(fit))
+    run = replace(whole, tolerance=whole.tolerance or tolerance_for_tests(fit))
     level, notes = _deciding_level(run)
     affordable = int(np.clip(_NODE_BUDGET // run.predictor(level).cost, _SIDE_DRAWS, _TEST_DRAWS))
     run = run.thinned(options.get("num_samples") or affordable)
@@ -99,13 +100,6 @@ def check(
     )
     levels = level_table(few, compared, ci_prob)
     return Report(tests.reset_index(drop=True), levels, alpha, level, tuple(notes), fit)
-
-
-def _tolerance(fit: Fit) -> float:
-    """Return an error in single probabilities that is small beside the error of their mean."""
-    if fit.population and len(fit.population.slots) > 4:
-        return 0.03  # quasi-random rules err to either side, and typically by a tenth of this
-    return float(np.clip(0.25 / np.sqrt(len(fit.records)), 1e-3, 5e-3))
 
 
 def _is_available(run: Run, level: str) -> bool:

@@ -41,8 +41,8 @@ def effect_answers(run: Run) -> list[Answer]:
         return [np.nansum(_shape_scores(z.clip(-4, 4)), axis=1), counts]
 
     totals, counts = run.collect(block_sums, len(fit.records), "effects")
-    rule = rules.lattice([0.05], 7)
-    variances = rule.weights @ _shape_scores(rule.nodes[0].clip(-4, 4)) ** 2
+    rule = rules.trapezoid(0.05, 281)
+    variances = np.exp(rule.log_weights) @ _shape_scores(rule.nodes[0].clip(-4, 4)) ** 2
     answers = []
     for i, effect in enumerate(fit.effects):
         below, central, size = counts[:, i].mean(axis=0)

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
+from ordcheck.formula.algebra import continuous
 from ordcheck.formula.expr import Array
 from ordcheck.formula.program import Program
 
 
+@continuous
 def uniform(z: Array) -> Array:
     """Return a standard normal's probability, short of 0 and 1."""
     return special.ndtr(np.clip(z, -7.5, 7.5))
@@ -20,6 +22,7 @@ def normal(probability: Array) -> Array:
     return special.ndtri(np.clip(probability, 1e-300, 1 - 1e-16))
 
 
+@continuous
 def student(z: Array, nu: Array) -> Array:
     """Return the Student-t value with the same probability as a standard normal one."""
     return -np.sign(z) * special.stdtrit(nu, special.ndtr(-np.abs(z)))
@@ -30,11 +33,13 @@ def student_cdf(x: Array, nu: Array) -> Array:
     return special.stdtr(nu, x)
 
 
+@continuous
 def student_scale(z: Array, nu: Array) -> Array:
     """Return the random scale that makes a multivariate normal a Student-t."""
     return np.sqrt(nu / special.chdtri(nu, uniform(z)))
 
 
+@continuous
 def _skew(z: Array, alpha: Array) -> Array:
     from scipy.stats import skewnorm
 
@@ -45,6 +50,7 @@ def _skew_cdf(x: Array, alpha: Array) -> Array:
     return special.ndtr(x) - 2 * special.owens_t(x, alpha)
 
 
+@continuous
 def _truncated(z: Array, lower: Array, upper: Array) -> Array:
     side = np.where(lower > 0, -1, 1)  # work in the tail where probabilities keep their digits
     ends = special.ndtr(side * lower), special.ndtr(side * upper)
@@ -65,6 +71,7 @@ STANDARD_FORMS: dict[str, tuple[Callable[..., Array], Callable[..., Array]]] = {
 """For families with a location and a scale: the value at a normal's, and the distribution."""
 
 
+@continuous
 @dataclass(frozen=True, eq=False)
 class Bisection:
     """Inverts a log distribution function."""

@@ -1,0 +1,1 @@
+"""The loops that Numba compiles, with every helper and constant that is compiled into them."""
