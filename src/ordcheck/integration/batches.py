@@ -15,7 +15,7 @@ from ordcheck.formula.expr import ZERO, Array, Expr, latent
 from ordcheck.formula.program import Block, Program
 from ordcheck.integration.kernels.compiling import dense
 
-CACHED_VALUES = 2**17
+CACHED_VALUES = 2**18
 """About as many numbers as the processor's cache holds."""
 _ROUNDING = 1e-7  # a model's own probabilities may be this far below zero
 _NEGLIGIBLE_WEIGHT = 1e-5  # nodes this light in total may fall outside the model's domain

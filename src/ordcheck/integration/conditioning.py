@@ -38,7 +38,7 @@ class Conditioner:
         tied = sequences.visit.max() + 1 < len(fit.records)
         self.units = sequences.subject if leave_out else sequences.visit if tied else None
 
-        self._ladder = ladder = Ladder.of(population, by_occasion=True)
+        self._ladder = ladder = Ladder.of(population, conditioned=True)
         self._filter = partial(Filter, ladder, sequences, quantity)
         self._refinement = refinement = Refinement(
             self._evaluator, ladder, sequences.subject, tolerance, quantity

@@ -21,6 +21,9 @@ from ordcheck.integration.refinement import Errors
 from ordcheck.integration.sequences import Sequences
 
 _BEYOND_RIM = 0.5  # what lies beyond the rim moves a result by less than this share of its weight
+# Where an effect stops mattering, the copies agree on the predictions even if they miss a narrow
+# mode nearby. They still differ in the likelihood, and this share of that error counts.
+_UNRESOLVED = 0.03
 
 
 def with_matrix_product(population: Population) -> Population:
@@ -85,14 +88,17 @@ class Filter:
             left_behind += placement.left_behind
         self._stage(batch, placement, start, n_visits, results)
 
-        if self._quantity != "log-likelihood":
-            scatter, rim_share = results.scatter, results.rim_share
-        else:
+        log_likelihood, its_scatter = _pooled(results.log_likelihood)
+        if self._quantity == "log-likelihood":
             subjects = self._sequences.subject[batch.rows[..., 0]]
-            mean, scatter = _pooled(results.log_likelihood)
-            self.log_likelihood[batch.draws[:, None], subjects] = mean
-            rim_share = results.final_rim_share
-        return Errors(rule.rule.error(scatter), _BEYOND_RIM * rim_share + left_behind)
+            self.log_likelihood[batch.draws[:, None], subjects] = log_likelihood
+            # The nodes' weights sum to one without the part of the prior that is beyond them.
+            beyond = _BEYOND_RIM * results.final_rim_share + rule.prior_beyond
+            return Errors(rule.rule.error(its_scatter), beyond + left_behind)
+        coarseness = rule.rule.error(results.scatter)
+        if self._ladder.may_have_modes:
+            coarseness = np.maximum(coarseness, _UNRESOLVED * rule.rule.error(its_scatter))
+        return Errors(coarseness, _BEYOND_RIM * results.rim_share + left_behind)
 
     def _stage(
         self, batch: Batch, placement: Placement, start: int, end: int, results: kernel.Results

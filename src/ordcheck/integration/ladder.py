@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ _GROWTH = 1.4  # of a lattice's number of nodes, at each step finer or wider
 _MAX_WIDENING = 1.15  # of the radius, since the normal's tails fall off so fast
 _MAX_RADIUS = 200.0
 _RIM = 0.5  # the thickness of a lattice's outermost shell
+_SCOUTS, _SCOUT_REACH = 12, 5.0  # on each half of an axis, out to this many times the radius
 _ROUGH_SPACING = 0.3  # a formula that needs a finer lattice than this is nearly a step function
 _FIRST_FINENESS_FOR_JUMPS = 5  # a coarse lattice could miss a narrow step altogether
 _MISS_RATE = 1e-3  # of the Student-t interval about the mean of independent copies
@@ -41,9 +42,19 @@ class SubjectRule:
     rule: Rule
     occasion_weights: Array
     """(copy, node): the weights of one occasion's effects, which change fastest in the rule."""
+    effects: Array
+    """(effect, node): the nodes of the subject's own normal variables."""
     radius: float
+    """How far those reach; Sobol points have no such bound."""
     rim: Array
-    """One at the nodes in a lattice's outermost shell, and zero at the others."""
+    """One at the nodes in a lattice's outermost shell or beyond it, and zero at the others."""
+    prior_beyond: float
+    """The weight that the prior has outside the lattices."""
+
+    @cached_property
+    def log_volumes(self) -> Array:
+        """The log weights, less the log density of the subject's own normal variables."""
+        return self.rule.log_weights + (self.effects**2).sum(axis=0) / 2
 
     def __len__(self) -> int:
         return len(self.rule)
@@ -61,20 +72,24 @@ class Ladder:
     is_linear: bool
     """Whether they are only added to a link's predictor, which makes posteriors log-concave."""
     may_jump: bool
+    may_have_modes: bool
+    """Whether the rules must serve a posterior that can have several modes."""
 
     @classmethod
-    def of(cls, population: Population, *, by_occasion: bool) -> Ladder:
-        """Describe a population; one record at a time needs no distinction of occasions."""
+    def of(cls, population: Population, *, conditioned: bool) -> Ladder:
+        """Describe a population, for averaging single records or for conditioning on them."""
         form, slots = population.form, population.slots
         used = frozenset[int]().union(*(term.latents for term in form.terms))
         normal = [i for i in sorted(used) if not slots[i].classes]
-        per_occasion = [i for i in normal if by_occasion and slots[i].per_occasion]
+        per_occasion = [i for i in normal if conditioned and slots[i].per_occasion]
+        is_linear = bool(form.link) and not peel_all(form.terms[-1], normal)[0].latents
         return cls(
             tuple(len(slot.classes) for slot in slots),
             tuple(i for i in normal if i not in per_occasion),
             tuple(per_occasion),
-            is_linear=bool(form.link) and not peel_all(form.terms[-1], normal)[0].latents,
-            may_jump=may_jump(form.terms, frozenset(normal)),
+            is_linear,
+            may_jump(form.terms, frozenset(normal)),
+            may_have_modes=conditioned and not is_linear,
         )
 
     @property
@@ -112,19 +127,23 @@ def _rule(ladder: Ladder, resolution: Resolution) -> SubjectRule | None:
         return None
 
     copies, occasion_weights = [], []
+    is_lattice = 0 < len(ladder.per_subject) <= _MAX_LATTICE_DIMENSION
     for copy in range(grid.n_copies):
         rng = np.random.default_rng([resolution.fineness, copy])
         subject, occasion = (grid.points(len(part), copy, rng) for part in parts)
+        if ladder.may_have_modes and is_lattice:
+            subject = rules.with_scouts(subject, radius, grid.scout_distances(copy))
         copies.append(ladder.with_classes(subject.times(occasion)))
         occasion_weights.append(np.exp(occasion.log_weights))
     rule = Rule.of(copies, grid.margin)
 
-    rim = np.zeros(len(rule), bool)
+    rim, prior_beyond = np.zeros(len(rule)), 0.0
     for part in parts:
-        if len(part) <= _MAX_LATTICE_DIMENSION:
-            rim |= np.linalg.norm(rule.nodes[list(part)], axis=0) > radius - _RIM
-    bounded = 0 < len(ladder.per_subject) <= _MAX_LATTICE_DIMENSION
-    return SubjectRule(rule, np.array(occasion_weights), radius if bounded else np.inf, rim * 1.0)
+        if 0 < len(part) <= _MAX_LATTICE_DIMENSION:
+            rim[np.linalg.norm(rule.nodes[list(part)], axis=0) > radius - _RIM] = 1
+            prior_beyond += special.chdtrc(len(part), radius**2)
+    effects, reach = rule.nodes[list(ladder.per_subject)], radius if is_lattice else np.inf
+    return SubjectRule(rule, np.array(occasion_weights), effects, reach, rim, prior_beyond)
 
 
 @dataclass(frozen=True)
@@ -163,6 +182,11 @@ class _Grid:
         if dimension > _MAX_LATTICE_DIMENSION:
             return 2**self.sobol_power
         return rules.ball_size(dimension, self.radius / self.spacing)
+
+    def scout_distances(self, copy: int) -> Array:
+        """Return the distances of one copy's scouts, which lie between those of the others."""
+        count = -(-_SCOUTS // self.n_copies) * self.n_copies
+        return self.radius * np.geomspace(1, _SCOUT_REACH, count + 1)[1 + copy :: self.n_copies]
 
     def points(self, dimension: int, copy: int, rng: np.random.Generator) -> Points:
         """Return one copy, for some of the variables."""

@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy import special
 
 from ordcheck.fit import Fit, Population, Slot
 from ordcheck.formula.algebra import peel_all
@@ -46,7 +45,7 @@ class Marginal:
         self._place, self._n_distinct = kind, len(distinct)
 
         groups = _groups(distinct, fit.records.subject)
-        ladder = Ladder.of(reduced, by_occasion=False)
+        ladder = Ladder.of(reduced, conditioned=False)
         self._refinement = Refinement(
             self._evaluator, ladder, groups, tolerance - self._table_error, "marginal"
         )
@@ -103,8 +102,7 @@ class Marginal:
 
     def _integrand(self, out: Array, batch: Batch, rule: SubjectRule) -> Errors:
         coarseness = self._average(batch, rule.rule, out)
-        beyond = special.chdtrc(max(self._refinement.ladder.dimension, 1), rule.radius**2)
-        return Errors(coarseness, np.full_like(coarseness, beyond))
+        return Errors(coarseness, np.full_like(coarseness, rule.prior_beyond))
 
     def _pilot_integrand(self, block: Block) -> Integrand:
         return partial(self._integrand, self._room(block))

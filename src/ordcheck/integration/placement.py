@@ -7,10 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ordcheck.formula.expr import Array
+from ordcheck.integration.kernels.compiling import dense
+from ordcheck.integration.kernels.placement import move
 from ordcheck.integration.ladder import Ladder, SubjectRule
-
-_WIDENING = 1.1  # a posterior's tails are longer than those of a normal with its variance
-_LEAST_VARIANCE_KEPT = 0.02  # nodes cannot measure a spread far below their own spacing
 
 
 def stages(ladder: Ladder, n_visits: int) -> list[int]:
@@ -36,45 +35,34 @@ class Placement:
 
     ladder: Ladder
     rule: SubjectRule
-    nodes: list[Array]
+    effects: Array
+    """The subject's normal variables; broadcasts to (draw, subject, effect, node)."""
     log_weights: Array
-    factor: Array
-    """(draw, subject, effect, effect): what the rule's own nodes were multiplied by."""
+    scales: Array | float = 1.0
+    """(draw, subject, effect): how much the rule has been stretched."""
     left_behind: Array | float = 0.0
     """The share of the weight that the last move left outside of the nodes."""
 
     @classmethod
     def at_prior(cls, ladder: Ladder, rule: SubjectRule) -> Placement:
         """Return the rule as it is."""
-        return cls(ladder, rule, *rule.rule.shared(), np.eye(len(ladder.per_subject)))
+        return cls(ladder, rule, rule.effects[None, None], rule.rule.log_weights[None, None])
+
+    @property
+    def nodes(self) -> list[Array]:
+        """The nodes of every latent variable."""
+        nodes, _ = self.rule.rule.shared()
+        for row, latent in enumerate(self.ladder.per_subject):
+            nodes[latent] = self.effects[:, :, row, None]
+        return nodes
 
     def moved(self, weights: Array) -> Placement:
-        """Return the rule at the mean and covariance of these nodes under some weights."""
-        movable, own = list(self.ladder.per_subject), self.rule.rule
-        weights = np.nan_to_num(weights / weights.sum(axis=-1, keepdims=True))
-        z = np.concatenate([self.nodes[i] for i in movable], axis=2)
-        mean = z @ weights[..., None]
-        covariance = (z * weights[:, :, None]) @ z.mT - mean @ mean.mT
-        covariance += _LEAST_VARIANCE_KEPT * self.factor @ self.factor.mT
-        factor = _WIDENING * np.linalg.cholesky(covariance)
-
-        base = own.nodes[movable]
-        moved = factor @ base
-        moved += mean
-        log_volume = np.log(np.diagonal(factor, axis1=-2, axis2=-1)).sum(axis=-1, keepdims=True)
-        log_density_ratio = ((base**2).sum(axis=0) - _squared_lengths(moved)) / 2
-        nodes, log_weights = own.shared()
-        for row, latent in enumerate(movable):
-            nodes[latent] = moved[:, :, row, None]
-
-        left_behind: Array | float = 0.0
-        if not self.ladder.is_linear and np.isfinite(self.rule.radius):
-            # A second mode can lie beyond the new rim, with no weight on the rim to show it.
-            distances = _squared_lengths(np.linalg.inv(factor) @ (z - mean))
-            left_behind = np.einsum("dsq,dsq->ds", weights, distances > self.rule.radius**2)
-        log_weights = log_weights + log_volume + log_density_ratio
-        return Placement(self.ladder, self.rule, nodes, log_weights, factor, left_behind)
-
-
-def _squared_lengths(vectors: Array) -> Array:
-    return np.einsum("dsiq,dsiq->dsq", vectors, vectors)
+        """Return the rule at the mean and covariance of these nodes; `weights` is used up."""
+        rule, pairs = self.rule, weights.shape[:2]
+        moved, left_behind = np.empty((*pairs, *rule.effects.shape)), np.empty(pairs)
+        scales = dense(self.scales, moved.shape[:3]).copy()
+        before = rule.effects, rule.log_volumes, rule.radius, self.effects
+        move(*before, weights, scales, moved, left_behind)
+        # A second mode can lie beyond the new rim, with no weight on the rim to show it.
+        lost = 0.0 if self.ladder.is_linear else left_behind
+        return Placement(self.ladder, rule, moved, weights, scales, lost)

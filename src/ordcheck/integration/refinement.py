@@ -58,7 +58,7 @@ class Reached(NamedTuple):
     errors: Array
     """The largest at each draw."""
     resolutions: Array
-    """(subject, 2): the finest and widest that each subject needed."""
+    """(subject, 2): how far up the ladder each subject went."""
 
 
 @dataclass(frozen=True)
@@ -107,8 +107,9 @@ class Refinement:
     ) -> None:
         rule = self.ladder.at(resolution)
         assert rule
-        subjects = self.subject[batch.rows[..., 0]]
-        reached.resolutions[subjects] = np.maximum(reached.resolutions[subjects], resolution)
+        subjects = self.subject[batch.rows[..., 0]].ravel()
+        so_far = reached.resolutions[subjects]
+        reached.resolutions[subjects[(so_far <= resolution).all(axis=1)]] = resolution
         for part in batch.split(len(rule), _VALUES_BETWEEN_CHECKS):
             pieces = [integrand(piece, rule) for piece in part.split(len(rule))]
             coarseness, truncation = map(np.concatenate, zip(*pieces, strict=True))

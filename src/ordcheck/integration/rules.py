@@ -96,6 +96,20 @@ def _lattice(basis: Array, shift: Array, size: int) -> Points:
     return _normalised(nodes[:, nearest], -squares[nearest] / 2)
 
 
+def with_scouts(points: Points, radius: float, distances: Array) -> Points:
+    """Add a few nodes along each axis, at increasing distances beyond a lattice's radius.
+
+    Each stands for the stretch since the one before it. They weigh next to nothing, unless the
+    likelihood has a second mode out there.
+    """
+    dimension = len(points.nodes)
+    directions = np.hstack([np.eye(dimension), -np.eye(dimension)])
+    nodes = (directions[:, :, None] * distances).reshape(dimension, -1)
+    stretches = np.diff(distances, prepend=radius) / np.sqrt(2 * np.pi)
+    log_weights = np.tile(np.log(stretches) - distances**2 / 2, 2 * dimension)
+    return _normalised(np.hstack([points.nodes, nodes]), np.append(points.log_weights, log_weights))
+
+
 def sobol(dimension: int, log_size: int, rng: np.random.Generator) -> Points:
     """Return scrambled Sobol points from a slightly wide normal, weighted to a standard one.
 
