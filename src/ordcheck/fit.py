@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
+import pickle
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from html import escape
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ordcheck.design import Design
 from ordcheck.errors import OrdcheckError, listing, require_choice
-from ordcheck.formula.expr import Array, Expr
+from ordcheck.formula.expr import Array, Expr, walk
 from ordcheck.formula.form import Form
 from ordcheck.formula.program import Block
 
 LEVELS = ("conditional", "marginal", "sequential", "held_out")
 INTEGRATED_LEVELS = LEVELS[1:]
+NO_MODEL = "there is no model to compare it and the formulas with."
+PASS_A_TABLE = "Pass a table that holds it as data= to the reader."
 
 
 @dataclass(frozen=True)
@@ -29,29 +34,40 @@ class Records:
     categories: pd.Index
     y: Array
     """Category codes, 0..K-1."""
-    obs: Array
-    """Positions among all the model's rows."""
     subject: Array
     """Positions in `subjects`."""
     subjects: pd.Index
     """The subjects' labels, named after their dim or column."""
     table: pd.DataFrame
+    """Its index holds the records' positions among all the model's rows."""
     time: str | None = None
     times: Array | None = None
     """The time column as numbers."""
     n_dropped: int = 0
+    advice: str = PASS_A_TABLE
+    """How to supply a column that the table lacks."""
 
     def __len__(self) -> int:
         return len(self.y)
 
-    def column(self, name: str) -> pd.Series:
+    @property
+    def obs(self) -> Array:
+        """The positions among all the model's rows."""
+        return self.table.index.to_numpy()
+
+    def column(self, name: str, role: str = "Asked for") -> pd.Series:
         """Return a column of the table, or refuse with the names there are."""
-        if name not in self.table:
-            raise OrdcheckError(
-                f"There is no record-level variable {name!r}; there are: "
-                f"{listing(self.table, 20)}. Pass a table that holds it as data= to the reader."
-            )
-        return self.table[name]
+        return column_of(self.table, name, role, self.advice)
+
+
+def column_of(table: pd.DataFrame, name: str, role: str, advice: str = PASS_A_TABLE) -> pd.Series:
+    """Return the column that an argument names."""
+    if name not in table:
+        raise OrdcheckError(
+            f"{role} {name!r}, which is not a record-level variable; there are: "
+            f"{listing(table, 20)}. {advice}"
+        )
+    return table[name]
 
 
 @dataclass(frozen=True)
@@ -82,8 +98,8 @@ class Draws:
 
     def parts(self, ids: Array) -> tuple[Array, dict[str, Any], Array]:
         """Return the arguments of a `Block` of draws, still lazy if the posterior is."""
-        chain, draw = np.unravel_index(ids, self.shape)
-        names = np.stack([self._labels[0][chain], self._labels[1][draw]], axis=1)
+        chains, draws = np.unravel_index(ids, self.shape)
+        names = np.stack([self._labels[0][chains], self._labels[1][draws]], axis=1)
         return ids, {name: values[ids] for name, values in self.variables.items()}, names
 
     def block(self, ids: Array) -> Block:
@@ -118,6 +134,12 @@ class Population:
         """Everything that is evaluated for a new subject."""
         return [*self.form.terms, *(p for slot in self.slots for p in slot.classes)]
 
+    def units(self, slot: Slot, subject: Array) -> Array:
+        """Return numbers that are equal for the records that share a latent variable's value."""
+        if slot.per_occasion and self.occasion is not None:
+            return subject * (self.occasion.max() + 1) + self.occasion
+        return subject
+
 
 @dataclass(frozen=True)
 class Effect:
@@ -145,18 +167,30 @@ class Fit:
     container: Callable[[dict[str, xr.Dataset]], Any]
     """Packs groups into the kind of container that the user gave."""
     rebuild: Callable[[Fit, pd.DataFrame], Fit]
+    """Makes the fit of a new table, from the fit that was read."""
+    design: Design = field(default_factory=Design)
     effects: tuple[Effect, ...] = ()
     integrated: tuple[str, ...] = ()
     held: tuple[str, ...] = ()
     crossed: tuple[str, ...] = ()
     """Of those held at their draws, the random effects of other groupings."""
-    covariates: tuple[str, ...] = ()
-    """The columns that the model uses."""
     refusals: Mapping[str, str] = field(default_factory=dict)
     """Why a level cannot be computed."""
-    external: bool = False
-    """Whether the records are new to the posterior."""
+    unverified: str | None = None
+    """Why the posterior could not be shown to belong to the model."""
+    origin: Fit | None = None
+    """For records that are new to the posterior, the fit that was read."""
     cache: dict[Hashable, Any] = field(default_factory=dict, init=False)
+
+    @property
+    def external(self) -> bool:
+        """Whether the records are new to the posterior."""
+        return self.origin is not None
+
+    @property
+    def covariates(self) -> tuple[str, ...]:
+        """The columns of this table that the model uses."""
+        return tuple(name for name in self.design.covariates if name in self.records.table)
 
     def with_data(self, table: pd.DataFrame) -> Fit:
         """Return other subjects' records under the same posterior, for external validation.
@@ -167,10 +201,15 @@ class Fit:
             One row per record: the response, the subject, the time and the model's covariates,
             named as in the original table or as the model's ``pm.Data``. Every subject counts
             as new, so the conditional level is refused if the model has random effects.
+
+        Raises
+        ------
+        OrdcheckError
+            If an input of the model cannot be made from the table, or could be made in two ways.
         """
         if not isinstance(table, pd.DataFrame):
             raise OrdcheckError(f"with_data needs a pandas DataFrame, not {type(table).__name__}.")
-        return self.rebuild(self, table)
+        return self.rebuild(self.origin or self, table)
 
     def refusal(self, level: str) -> str | None:
         """Return the reason why a level cannot be computed, if there is one."""
@@ -184,38 +223,69 @@ class Fit:
         if reason := self.refusal(level):
             raise OrdcheckError(f"The {level} level is refused: {reason}")
 
-    def _facts(self) -> dict[str, str]:
-        records, (chains, draws) = self.records, self.draws.shape
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle without the cache, by a pickler that can take a formula's lambdas."""
+        import cloudpickle
+
+        forms = [self.fitted.terms if self.fitted else (), (e.score for e in self.effects)]
+        roots = chain(*forms, self.population.expressions if self.population else ())
+        # With the nodes first, in order, pickling a deep formula needs no deep recursion.
+        own = {f.name: getattr(self, f.name) for f in fields(self) if f.init}
+        return _unpickle, (cloudpickle.dumps((walk(roots), own)),)
+
+    def _facts(self) -> dict[str, list[str]]:
+        records, design, (chains, draws) = self.records, self.design, self.draws.shape
         form = self.population.form if self.population else self.fitted
         link = f", cumulative {form.link}" if form and form.link else ""
         dropped = f" ({records.n_dropped} dropped: no response)" if records.n_dropped else ""
         subject, refused = records.subjects.name, dict[str, list[str]]()
         for level, why in self.refusals.items():
             refused.setdefault(why, []).append(level)
-        return {
+
+        def names(keyword: str, found: Sequence[str]) -> str:
+            return (", ".join(found) or "none") + " (as stated)" * (keyword in design.stated)
+
+        facts = {
             "response": f"{records.response}{link}",
             "categories": f"K = {len(records.categories)}: "
             + " < ".join(map(str, records.categories)),
             "records": f"{len(records)}{dropped}" + ", new to the posterior" * self.external,
             "subjects": f"{len(records.subjects)} ({subject})" if subject else "one per record",
-            "time": records.time or "not given",
-            "covariates": ", ".join(self.covariates) or "none",
+            "time": design.time or "not given",
+            "items": design.item,
+            "occasions": design.occasion and str(design.occasion),
+            "covariates": names("covariates", design.covariates),
+            "lagged": names("lagged", design.lagged),
+            "inputs": design.describe_inputs(),
             "draws": f"{chains} chains x {draws}",
+            "posterior": self.unverified and f"not verified: {self.unverified}",
             "effects integrated": ", ".join(self.integrated) or "none",
             "held at their draws": ", ".join(self.held) or "none",
-            **({"of them, other effects": ", ".join(self.crossed)} if self.crossed else {}),
+            "of them, other effects": ", ".join(self.crossed),
             **{", ".join(levels): f"refused: {why}" for why, levels in refused.items()},
         }
+        return {key: x if isinstance(x, list) else [str(x)] for key, x in facts.items() if x}
 
     def __repr__(self) -> str:
-        return "\n".join(["ordcheck.Fit", *(f"  {k:<23} {v}" for k, v in self._facts().items())])
+        lines = [
+            f"  {'' if i else key:<23} {line}"
+            for key, own in self._facts().items()
+            for i, line in enumerate(own)
+        ]
+        return "\n".join(["ordcheck.Fit", *lines])
 
     def _repr_html_(self) -> str:
         rows = "".join(
-            f'<tr><th>{escape(key)}</th><td style="text-align:left">{escape(value)}</td></tr>'
-            for key, value in self._facts().items()
+            f'<tr><th>{escape(key)}</th><td style="text-align:left">'
+            f"{'<br>'.join(map(escape, lines))}</td></tr>"
+            for key, lines in self._facts().items()
         )
         return (
             '<div class="tex2jax_ignore mathjax_ignore"><strong>ordcheck.Fit</strong>'
             f"<table>{rows}</table></div>"
         )
+
+
+def _unpickle(payload: bytes) -> Fit:
+    _, own = pickle.loads(payload)
+    return Fit(**own)

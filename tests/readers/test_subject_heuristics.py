@@ -12,7 +12,7 @@ from support.zoo.formulas import graded
 from support.zoo.parts import intercepts, observe, plain
 
 import ordcheck as oc
-from ordcheck.readers.graph.names import names_subjects
+from ordcheck.readers.infer.names import names_subjects
 
 D = Trial([3] * 16)
 

@@ -1,6 +1,7 @@
 """Scalar expressions with one value per draw, record and quadrature node.
 
 Equal expressions are the same object, so `is` compares structure and nothing is computed twice.
+To keep that so, a node is unpickled by the function that makes it.
 """
 
 from __future__ import annotations
@@ -51,6 +52,9 @@ class Data(Expr):
     values: Array
     name: str | None = None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return data, (self.values, self.name)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Parameter(Expr):
@@ -61,6 +65,9 @@ class Parameter(Expr):
     index: Array | None
     """Flat positions in the variable; `None` hands all of it to the calling function."""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return parameter, (self.source, self.index)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Latent(Expr):
@@ -68,12 +75,18 @@ class Latent(Expr):
 
     slot: int
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return latent, (self.slot,)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Call(Expr):
     """An elementwise function of other expressions."""
 
     function: Callable[..., Any]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return apply, (self.function, *self.args)
 
 
 Node = TypeVar("Node", bound=Expr)

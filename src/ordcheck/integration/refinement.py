@@ -84,9 +84,14 @@ class Refinement:
             cost += len(members) * len(rule)
         return Plan(panels, cost)
 
-    def starts(self, records: Array, draws: Draws, integrand: Callable[[Block], Integrand]) -> Array:
+    def starts(
+        self, records: Array, draws: Draws, integrand: Callable[[Block], Integrand]
+    ) -> Array:
         """Return the resolution at which each subject should start, from a few draws."""
-        starts, pilots = np.tile(self.ladder.first, (self.subject.max() + 1, 1)), draws.spread(PILOT_DRAWS)
+        starts, pilots = (
+            np.tile(self.ladder.first, (self.subject.max() + 1, 1)),
+            draws.spread(PILOT_DRAWS),
+        )
         if self.ladder.dimension:
             # One draw climbs most of the way, which spares the others the lower rungs.
             for ids in filter(len, np.split(pilots, [1])):

@@ -17,7 +17,7 @@ class Simulator:
 
     def __init__(self, population: Population, records: Records) -> None:
         self._given_effects = Conditional(population, records)
-        self._subject, self._occasion = records.subject, population.occasion
+        self._subject, self._population = records.subject, population
         self._per_occasion = [slot.per_occasion for slot in population.slots]
         self._classes = [Program(s.classes) if s.classes else None for s in population.slots]
 
@@ -25,10 +25,8 @@ class Simulator:
         """Return simulated categories, (draw, record)."""
         generators = random.generators(block, EFFECTS)
         latents = []
-        for per_occasion, classes in zip(self._per_occasion, self._classes, strict=True):
-            unit = random.subject_rank[self._subject]
-            if per_occasion and self._occasion is not None:
-                unit = unit * (self._occasion.max() + 1) + self._occasion
+        for slot, classes in zip(self._population.slots, self._classes, strict=True):
+            unit = self._population.units(slot, random.subject_rank[self._subject])
             z = np.stack([rng.standard_normal(unit.max() + 1) for rng in generators])[:, unit]
             if classes:
                 cumulative = classes.table(block, len(unit)).cumsum(axis=-1)[..., :-1]

@@ -1,34 +1,230 @@
-"""The last step of every reader: what is learnt from the formula and the records together."""
+"""The last step of every reader: settling the design, from keywords and else from evidence."""
 
-from dataclasses import replace
+from __future__ import annotations
 
-from ordcheck.fit import Fit
-from ordcheck.readers.covariates import distinct_inputs, name_covariates
-from ordcheck.readers.lags import find_lagged_input
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 
-UNSEEN_SUBJECTS = (
-    "these subjects are new to the posterior, so it holds no effects for them. "
-    "Use the marginal, sequential or held_out level."
-)
+from ordcheck.design import Derived, Design, Input
+from ordcheck.errors import OrdcheckError
+from ordcheck.fit import Fit, Records
+from ordcheck.formula import expr
+from ordcheck.formula.expr import Array, Data, Expr, Parameter
+from ordcheck.partitions import codes, count, determines
+from ordcheck.readers.infer import roles
+from ordcheck.readers.infer.columns import SourceFinder
+from ordcheck.readers.infer.lags import LagTest
+from ordcheck.readers.infer.names import names_fixed_levels
+
+Names = str | Sequence[str] | None
 
 
-def complete(fit: Fit) -> Fit:
-    """Name the covariates, and refuse the levels that a lagged response would make wrong."""
-    if fit.population:
-        inputs = distinct_inputs(fit.population.expressions)
+@dataclass(frozen=True)
+class Stated:
+    """What the user, or a formula, says about the model's inputs."""
+
+    covariates: Names = None
+    lagged: Names = None
+    formula_columns: Sequence[str] | None = None
+    """The columns that a formula names, which leaves no doubt that it uses just those."""
+    terms: Sequence[Derived] = ()
+    """The columns that the formula computes from them."""
+
+
+def with_design(fit: Fit, stated: Stated) -> Fit:
+    """Say where each input comes from, and refuse the levels that a lag would make wrong."""
+    records, table = fit.records, fit.records.table
+    covariates = _known_names("covariates", stated.covariates, records)
+    data_names = {getattr(node, "name", None) for node in expr.walk(_formula(fit))}
+    lagged = _known_names("lagged", stated.lagged, records, data_names)
+    used = stated.formula_columns if stated.formula_columns is not None else covariates
+    responses = roles.twins(table, records.y)
+    subjects = _subject_columns(records)
+
+    vouched = [] if used is None else [*used, *(name for name in lagged or () if name in table)]
+    unused = [*responses, records.subjects.name]
+    open_to_guess = [name for name in table if name not in unused] if used is None else vouched
+    names = dict.fromkeys([*filter(None, [records.time]), *open_to_guess])
+    finder = SourceFinder(records, list(names), vouched, stated.terms)
+    inputs = _inputs(fit, finder)
+    item, item_codes = roles.find_item(records, (found.values for found in inputs))
+    if lagged is None:
+        inputs = _with_tested_lags(records, inputs, item_codes, responses)
+        lagged = [_name_of(found) for found in inputs if found.is_lagged]
     else:
-        inputs = distinct_inputs(fit.fitted.terms if fit.fitted else ())
-    source, table = name_covariates(fit.records, inputs)
-    refusals = dict(fit.refusals)
-    lagged = find_lagged_input(fit.records, {n: x.to_numpy(float) for n, x in inputs.items()})
-    if lagged:
-        reason = (
-            f"the predictor {source.get(lagged, lagged)!r} is a lagged response, made from the "
-            "subject's previous responses (a Markov element), so it is not independent of them or "
-            "of the subject's effects. Use the sequential level, which is exact here"
-            + ("." if fit.records.time else ", with time=.")
+        inputs = [replace(x, is_lagged=_is_named_in(x, lagged)) for x in inputs]
+
+    occasion = fit.population.occasion if fit.population else None
+    given = {"covariates": covariates, "lagged": stated.lagged}
+    design = Design(
+        tuple(dict.fromkeys([records.response, *responses])),
+        tuple(subjects),
+        records.time,
+        item,
+        None if occasion is None else _occasion(occasion, finder),
+        tuple(inputs),
+        _covariates(records, inputs, used if covariates is None else covariates, subjects),
+        tuple(dict.fromkeys(lagged)),
+        roles.label_columns(records, [*subjects, *_grouping_columns(inputs)]),
+        _constants(fit, vouched),
+        frozenset(keyword for keyword, value in given.items() if value is not None),
+    )
+    refusals = _lag_refusals(design) | dict(fit.refusals)
+    records = replace(records, table=design.labelled(table))
+    return replace(fit, records=records, design=design, refusals=refusals)
+
+
+def _known_names(
+    keyword: str, given: Names, records: Records, others: Collection[str | None] = ()
+) -> list[str] | None:
+    if given is None:
+        return None
+    names = list(dict.fromkeys(map(str, [given] if isinstance(given, str) else given)))
+    for name in names:
+        if name not in others:
+            records.column(name, f"{keyword}= names")
+    if keyword == "covariates" and records.response in names:
+        raise OrdcheckError(f"covariates= names the response {records.response!r}; leave it out.")
+    return names
+
+
+def _subject_columns(records: Records) -> list[str]:
+    """Return the subject's name, and other columns of labels that say the same."""
+    if not records.subjects.name:
+        return []
+    table = records.table
+    same = (name for name in roles.twins(table, records.subject) if roles.holds_labels(table[name]))
+    return list(dict.fromkeys([records.subjects.name, *same]))
+
+
+def _formula(fit: Fit) -> Sequence[Expr]:
+    if fit.population:
+        return fit.population.expressions
+    return fit.fitted.terms if fit.fitted else ()
+
+
+def _inputs(fit: Fit, finder: SourceFinder) -> list[Input]:
+    """Return what differs between records in the formula, apart from who the subject is."""
+    roots, subject = _formula(fit), fit.records.subject
+    partners, inputs = _partners(roots), []
+    for leaf, values in expr.record_inputs(roots).items():
+        name = leaf.name if isinstance(leaf, Data) else None
+        is_index = isinstance(leaf, Parameter)
+        if not fit.population and is_index and determines(values, subject):
+            continue
+        sources = finder.sources(values.astype(float), name, is_index=is_index)
+        inputs.append(Input(leaf, values, name or partners.get(leaf, ""), sources))
+    return inputs
+
+
+def _partners(roots: Sequence[Expr]) -> dict[Expr, str]:
+    """Return, for each node, the name of a posterior variable that is close to it."""
+    nodes, below = expr.walk(roots), dict[Expr, str]()
+    for node in nodes:
+        if isinstance(node, Parameter) and isinstance(node.source, str):
+            below[node] = node.source
+        elif named := [below[arg] for arg in node.args if arg in below]:
+            below[node] = named[0]
+    partners = dict(below)
+    for node in reversed(nodes):
+        for arg in node.args:
+            if node in partners:
+                partners.setdefault(arg, partners[node])
+    return partners
+
+
+def _occasion(occasion: Array, finder: SourceFinder) -> Input:
+    return Input(
+        None, occasion, "the occasion", finder.sources(occasion * 1.0, None, is_index=True)
+    )
+
+
+def _with_tested_lags(
+    records: Records, inputs: list[Input], item: Array | None, responses: Collection[str]
+) -> list[Input]:
+    @cache
+    def test() -> LagTest:
+        if records.times is not None:
+            return LagTest(records, item, [])
+        columns = (records.table[name] for name in records.table)
+        ordered = [
+            x.rank(method="dense").to_numpy(float) for x in columns if x.dtype.kind in "iufmM"
+        ]
+        return LagTest(records, item, [*(x.values for x in inputs), *ordered])
+
+    verdicts: dict[bytes, bool] = {}
+
+    def is_lagged(found: Input) -> bool:
+        if found.serves in responses and isinstance(found.leaf, Data) and found.leaf.name:
+            return True  # the graph itself reads the responses
+        division = (
+            codes(found.values).tobytes() if count(found.values) <= 64 else found.values.tobytes()
         )
-        refusals = dict.fromkeys(["marginal", "held_out"], reason) | refusals
-    covariates = tuple(c for c in dict.fromkeys(source.values()) if c != fit.records.time)
-    records = replace(fit.records, table=table)
-    return replace(fit, records=records, covariates=covariates, refusals=refusals)
+        if division not in verdicts:
+            verdicts[division] = test().finds_lag(found.values.astype(float))
+        return verdicts[division]
+
+    return [replace(found, is_lagged=is_lagged(found)) for found in inputs]
+
+
+def _is_named_in(found: Input, names: Collection[str]) -> bool:
+    return found.serves in names or any(set(s.columns) & set(names) for s in found.sources)
+
+
+def _name_of(found: Input) -> str:
+    if found.sources and len(found.sources[0].columns) == 1:
+        return found.sources[0].columns[0]
+    if isinstance(found.leaf, Data) and found.leaf.name:
+        return found.leaf.name
+    return f"what goes with {found.serves}" if found.serves else "a predictor"
+
+
+def _covariates(
+    records: Records, inputs: list[Input], used: Sequence[str] | None, subjects: Sequence[str]
+) -> tuple[str, ...]:
+    """Return the columns that are stated, or else each input's likeliest, in the table's order."""
+    if used is None:
+        found = {name for x in inputs for source in x.sources[:1] for name in source.columns}
+        used = [name for name in records.table if name in found and name not in subjects[:1]]
+    return tuple(name for name in used if name != records.time)
+
+
+def _grouping_columns(inputs: list[Input]) -> list[str]:
+    """Return the columns with many levels that each select a coefficient of their own."""
+    return [
+        source.columns[0]
+        for found in inputs
+        for source in found.sources[:1]
+        if isinstance(found.leaf, Parameter)
+        and len(source.keys) == len(source.columns) == 1
+        and len(source.offsets) == count(found.values) > 12
+        and not names_fixed_levels(source.columns[0])
+    ]
+
+
+def _constants(fit: Fit, vouched: Collection[str]) -> dict[str, object]:
+    """Return the columns that never vary, and that the formula may hold as a plain number."""
+    nodes, table = expr.walk(_formula(fit)), fit.records.table
+    numbers = {float(expr.known_values(node)) for node in nodes if expr.is_number(node)} - {0, 1}
+    named = {node.name for node in nodes if isinstance(node, Data)}
+    first = table.iloc[:1].to_dict("records")[0]
+    suspects = (n for n in table if n not in named and (n in vouched or first[n] in numbers))
+    return {name: first[name] for name in suspects if count(table[name]) == 1}
+
+
+def _lag_refusals(design: Design) -> dict[str, str]:
+    if not design.lagged:
+        return {}
+    names = ", ".join(design.lagged[:4])
+    if "lagged" in design.stated:
+        cause = f"{names} is lagged: made from the subject's earlier responses (a Markov element)"
+        correction = ""
+    else:
+        cause = f"the subject's earlier responses predict {names}, as if it were lagged"
+        correction = " If nothing in the model is made from earlier responses, pass lagged=[]."
+    reason = (
+        f"{cause}, so it is not independent of the subject's effects. Use the sequential level, "
+        f"which is exact here{'' if design.time else ', with time='}.{correction}"
+    )
+    return dict.fromkeys(["marginal", "held_out"], reason)

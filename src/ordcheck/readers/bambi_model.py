@@ -2,32 +2,46 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
+from pandas.api.types import is_numeric_dtype
 
 from ordcheck.errors import OrdcheckError, listing
 from ordcheck.fit import Fit
+from ordcheck.partitions import equivalent
+from ordcheck.readers.assembly import Stated, with_design
+from ordcheck.readers.bambi_parts import as_the_graph_has_it, components, term_columns
 from ordcheck.readers.containers import posterior_of
-from ordcheck.readers.new_records import with_new_records
+from ordcheck.readers.infer.order import is_doubtful, is_missorted
+from ordcheck.readers.tables import as_table, ordered_levels
 
 _FAMILIES = ("cumulative", "sratio", "bernoulli")
 _FACTOR = "__factor_dim"
 
 
 def from_bambi(
-    idata: Any, model: Any, *, subject: str | None = None, time: str | None = None
+    idata: Any,
+    model: Any,
+    *,
+    subject: str | None = None,
+    time: str | None = None,
+    categories: Sequence[Any] | None = None,
+    covariates: Sequence[str] | None = None,
+    lagged: Sequence[str] | None = None,
+    random_effects: Sequence[str] | None = None,
+    data: pd.DataFrame | None = None,
 ) -> Fit:
     """Read a fitted Bambi model of the cumulative, sratio or bernoulli family.
 
     Parameters
     ----------
     idata : InferenceData or DataTree
-        What ``model.fit()`` returned. It is never changed.
+        What ``model.fit()`` returned, or draws from the approximation that it returned. It is
+        never changed.
     model : bambi.Model
         The model; its data frame is what ``time=`` and ``by=`` can name.
     subject : str, optional
@@ -35,10 +49,28 @@ def from_bambi(
         with it; crossed or enclosing ones stay at their draws.
     time : str, optional
         The column that orders a subject's records. The sequential level needs it.
+    categories : sequence, optional
+        Labels for the categories, in the order in which Bambi has them.
+    covariates : sequence of str, optional
+        The columns that the model uses. Only these, and the time, explain and name its inputs and
+        are tested by default. By default, the columns that the formula names.
+    lagged : sequence of str, optional
+        The columns that are made from earlier responses; ``[]`` for none. By
+        default, the inputs that earlier responses are found to predict.
+    random_effects : sequence of str, optional
+        The group-specific terms to integrate, such as ``"1|patient"``; by default the subject's.
+    data : pandas.DataFrame, optional
+        Further columns, with a row for each row of the model's data frame.
 
     Returns
     -------
     Fit
+
+    Raises
+    ------
+    OrdcheckError
+        If the model is ambiguous or disagrees with the posterior, or if Bambi put the response's
+        categories in alphabetical order for want of another.
     """
     from ordcheck.readers.graph.reading import read_model  # imports PyMC, which is slow
 
@@ -58,22 +90,28 @@ def from_bambi(
             "subject=."
         )
     subject = subject or next(iter(factors), None)
-    rows = _kept_rows(model)
+    table, rows = _table(model, data), _kept_rows(model)
     term = getattr(model, "response_term", None) or model.response_component.term
+    if model.family.name != "bernoulli":
+        categories = _labels(term, model.data, categories)
+    if random_effects is not None:
+        listed = [random_effects] if isinstance(random_effects, str) else random_effects
+        random_effects = [f"{n}_offset" if f"{n}_offset" in graph.named_vars else n for n in listed]
     fit = read_model(
         idata,
-        _centre_intercepts(_restore_offsets(posterior, graph), model),
+        as_the_graph_has_it(posterior, model),
         graph,
-        subject=subject
-        if subject is None or subject in model.data
-        else factors.get(subject, subject),
-        random_effects=None if factors else [],  # a common term is fixed, whatever its name
-        data=model.data.iloc[rows],
+        subject=subject if subject is None or subject in table else factors.get(subject, subject),
+        random_effects=random_effects if factors else [],  # a common term is fixed, by any name
+        data=table.iloc[rows],
         time=time,
-        categories=_labels(term, model) if model.family.name != "bernoulli" else None,
+        categories=categories,
+        advice="Add it to the model's data frame.",
     )
-    records = replace(fit.records, obs=rows, n_dropped=len(model.data) - len(rows))
-    return replace(
+    records = replace(
+        fit.records, table=fit.records.table.set_axis(rows), n_dropped=len(table) - len(rows)
+    )
+    fit = replace(
         fit,
         records=records,
         draws=replace(fit.draws, posterior=posterior),
@@ -81,19 +119,51 @@ def from_bambi(
         held=tuple(name.removesuffix("_offset") for name in fit.held),
         crossed=tuple(name.removesuffix("_offset") for name in fit.crossed),
         effects=tuple(replace(e, name=e.name.replace("_offset", "")) for e in fit.effects),
-        rebuild=partial(with_new_records, design=partial(_design_columns, model)),
     )
+    named = _formula_columns(model).difference(
+        [term.name, *getattr(term.term, "var_names", ())], [records.subjects.name]
+    )
+    columns = [name for name in records.table if name in named]
+    return with_design(fit, Stated(covariates, lagged, columns, term_columns(model, records.table)))
 
 
-def _labels(term: Any, model: Any) -> list[Any]:
-    """Return the response's levels, which Bambi spells as text, as the table has them."""
-    own = model.data[term.name].dropna().unique() if term.name in model.data else ()
-    spelled = {str(value): value for value in own}
-    return [spelled[x] for x in term.levels] if set(term.levels) <= set(spelled) else term.levels
+def _table(model: Any, data: pd.DataFrame | None) -> pd.DataFrame:
+    """Return the model's data frame, with the further columns of `data`."""
+    table = as_table(model.data)
+    if data is None:
+        return table
+    further = as_table(data)
+    shared = table.columns.intersection(further.columns)
+    if len(further) != len(table) or not all(equivalent(table[n], further[n]) for n in shared):
+        raise OrdcheckError(
+            f"data= must have the {len(table)} rows of the model's data frame, in order."
+        )
+    return table.join(further.drop(columns=shared))
 
 
-def _components(model: Any) -> list[Any]:
-    return list(model.backend.distributional_components.values())
+def _labels(term: Any, table: pd.DataFrame, categories: Sequence[Any] | None) -> Sequence[Any]:
+    """Return the response's levels as the table has them, unless their order is an accident."""
+    levels, column = list(map(str, term.levels)), table.get(term.name)
+    spelled = {} if column is None else {str(value): value for value in column.dropna().unique()}
+    own = [spelled.get(level, level) for level in levels] if set(levels) <= set(spelled) else levels
+    if categories is None:
+        is_declared = (
+            column is None or is_numeric_dtype(column) or ordered_levels(column) is not None
+        )
+        is_wrong = is_missorted(levels) or (
+            not is_declared and len(levels) > 2 and is_doubtful(levels)
+        )
+    else:
+        given = list(map(str, categories))
+        is_wrong = given != levels and sorted(given) == sorted(levels)
+    if is_wrong:
+        raise OrdcheckError(
+            f"Bambi fitted the categories of {term.name!r} in the order {' < '.join(levels)}; it "
+            "sorts text alphabetically. Make the response a pandas Categorical with the categories "
+            "in order and ordered=True, and fit again. If that order is right, confirm it with "
+            f"categories={own}."
+        )
+    return own if categories is None else categories
 
 
 def _factor_dims(model: Any) -> dict[str, str]:
@@ -101,7 +171,7 @@ def _factor_dims(model: Any) -> dict[str, str]:
     dims = model.backend.model.named_vars_to_dims
     return {
         term.term.factor.name: dim
-        for part in _components(model)
+        for part in components(model)
         for term in part.component.group_specific_terms.values()
         for name in dims
         if name in (term.alias, term.name)
@@ -110,53 +180,11 @@ def _factor_dims(model: Any) -> dict[str, str]:
     }
 
 
+def _formula_columns(model: Any) -> set[str]:
+    return {name for part in components(model) for name in part.component.design.model.var_names}
+
+
 def _kept_rows(model: Any) -> Any:
     """Return the rows that Bambi fitted: with `dropna`, those complete in the formula's columns."""
-    used = {n for part in _components(model) for n in part.component.design.model.var_names}
-    complete = model.data[model.data.columns.intersection(list(used))].notna().all(axis=1)
-    return np.flatnonzero(complete)
-
-
-def _restore_offsets(posterior: xr.Dataset, graph: Any) -> xr.Dataset:
-    """Put back the standardised effects, which `fit` drops."""
-    from pytensor.graph.traversal import ancestors
-
-    free = {rv.name for rv in graph.free_RVs}
-    for name in free.difference(posterior):
-        effect = name.removesuffix("_offset")
-        if effect in posterior:
-            parents = {v.name for v in ancestors([graph[effect]], blockers=graph.free_RVs)}
-            for scale in parents & free.intersection(posterior) - {name}:
-                posterior = posterior.assign({name: posterior[effect] / posterior[scale]})
-    return posterior
-
-
-def _centre_intercepts(posterior: xr.Dataset, model: Any) -> xr.Dataset:
-    """Return intercepts as the graph has them, for centred predictors; `fit` stores them raw."""
-    for part in _components(model):
-        intercept = part.component.intercept_term
-        if not (intercept and model.center_predictors):
-            continue
-        name = intercept.alias or intercept.name
-        for term in part.component.common_terms.values():
-            if {name, term.alias or term.name} <= set(posterior):
-                slopes = posterior[term.alias or term.name].transpose("chain", "draw", ...)
-                means = np.mean(term.data, axis=0).reshape(slopes.shape[2:])
-                shift = (slopes * means).sum(slopes.dims[2:])
-                posterior = posterior.assign({name: posterior[name] + shift})
-    return posterior
-
-
-def _design_columns(model: Any, table: pd.DataFrame) -> pd.DataFrame:
-    """Evaluate the formula's terms on a table, with the scales and bases of the original."""
-    columns = []
-    for part in _components(model):
-        design = part.component.design
-        terms = list(design.common.terms.values()) if design.common else []
-        terms += [term.expr for term in design.group.terms.values()] if design.group else []
-        try:
-            columns += [np.reshape(t.eval_new_data(table), (len(table), -1)) for t in terms]
-        except (KeyError, ValueError) as error:
-            raise OrdcheckError(f"The formula cannot be applied to the table: {error}") from error
-    matrix = np.hstack([np.empty((len(table), 0)), *columns])
-    return pd.DataFrame(matrix, index=table.index).add_prefix("design column ")
+    used = model.data.columns.intersection(list(_formula_columns(model)))
+    return np.flatnonzero(model.data[used].notna().all(axis=1))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -13,8 +13,18 @@ from ordcheck.formula.algebra import cholesky
 from ordcheck.formula.expr import ZERO, Array, Expr
 
 Quantity = str | float | Callable[[Any], Any]
-Reader = Callable[[Quantity], Array]
 Gaussian = tuple[list[Expr], list[list[Expr]]]
+_ROUNDING = 1e-4  # Stan's output has six digits
+
+
+class Reader(Protocol):
+    """Looks up the quantities that describe a distribution."""
+
+    def read(self, quantity: Quantity) -> Array:
+        """Return a quantity as an array of expressions."""
+
+    def values(self, nodes: Array) -> Array:
+        """Return such an array at some draws and records, on two leading axes."""
 
 
 @dataclass(frozen=True)
@@ -31,23 +41,24 @@ class Normal:
     sd: Quantity
     mean: Quantity = 0.0
 
-    def gaussian(self, read: Reader, size: int) -> Gaussian:
+    def gaussian(self, reader: Reader, size: int) -> Gaussian:
         """Return the means and the Cholesky factor as expressions, for the reader."""
-        sd = _shaped(read, self.sd, "sd", size)
+        sd = _shaped(reader, self.sd, "sd", size)
         factor = [[sd[i] if i == j else ZERO for j in range(size)] for i in range(size)]
-        return _shaped(read, self.mean, "mean", size), factor
+        return _shaped(reader, self.mean, "mean", size), factor
 
 
 @dataclass(frozen=True, kw_only=True)
 class MvNormal:
     """Correlated normal effects, for ``random_effects`` in `from_arviz`.
 
-    Give ``chol``, or ``cov``, or both ``sd`` and ``corr``; each as for `Normal`.
+    Give ``chol``, or ``cov``, or ``sd`` with ``corr`` or ``chol``; each as for `Normal`.
 
     Parameters
     ----------
     chol : optional
         The lower Cholesky factor of the covariance: a matrix, or packed as PyMC stores it.
+        With ``sd``, that of the correlation matrix, as Stan models have it.
     cov : optional
         The covariance matrix.
     sd, corr : optional
@@ -62,24 +73,59 @@ class MvNormal:
     corr: Quantity | None = None
     mean: Quantity = 0.0
 
-    def gaussian(self, read: Reader, size: int) -> Gaussian:
+    def gaussian(self, reader: Reader, size: int) -> Gaussian:
         """Return the means and the Cholesky factor as expressions, for the reader."""
-        mean = _shaped(read, self.mean, "mean", size)
+        mean = _shaped(reader, self.mean, "mean", size)
         match self.chol, self.cov, self.sd, self.corr:
             case chol, None, None, None if chol is not None:
-                factor = _matrix(read(chol), "chol", size)
-                return mean, cholesky((factor @ factor.T).tolist())
+                covariance = _from_factor(reader, chol, size)
             case None, cov, None, None if cov is not None:
-                return mean, cholesky(_matrix(read(cov), "cov", size).tolist())
-            case None, None, sd, corr if sd is not None and corr is not None:
-                scales = np.array(_shaped(read, sd, "sd", size))
-                matrix = _matrix(read(corr), "corr", size) * np.outer(scales, scales)
-                return mean, cholesky(matrix.tolist())
-        raise OrdcheckError("MvNormal needs exactly one of chol=, cov=, or sd= with corr=.")
+                covariance = _symmetric(reader, cov, "cov", size)
+            case chol, None, sd, corr if sd is not None and (chol is None) != (corr is None):
+                scales = np.array(_shaped(reader, sd, "sd", size))
+                covariance = _correlation(reader, chol, corr, size) * np.outer(scales, scales)
+            case _:
+                raise OrdcheckError("MvNormal needs chol=, cov=, or sd= with corr= or chol=.")
+        return mean, cholesky(covariance.tolist())
 
 
-def _shaped(read: Reader, quantity: Quantity, role: str, size: int) -> list[Expr]:
-    values = read(quantity)
+def _from_factor(reader: Reader, chol: Quantity, size: int) -> Array:
+    factor = _matrix(reader.read(chol), "chol", size)
+    if (np.abs(np.triu(reader.values(factor), 1)) > _ROUNDING).any():
+        raise OrdcheckError(
+            "The chol= of MvNormal is not lower triangular. Pass a covariance matrix as cov=, and a "
+            "correlation matrix as corr=; transpose an upper factor."
+        )
+    return factor @ factor.T
+
+
+def _symmetric(reader: Reader, quantity: Quantity, role: str, size: int) -> Array:
+    matrix = _matrix(reader.read(quantity), role, size)
+    values = reader.values(matrix)
+    if not np.allclose(values, values.mT, rtol=_ROUNDING, atol=1e-12, equal_nan=True):
+        raise OrdcheckError(
+            f"The {role}= of MvNormal is not symmetric. If it is a Cholesky factor, pass it as chol="
+            + (", beside sd=." if role == "corr" else ".")
+        )
+    return matrix
+
+
+def _correlation(reader: Reader, chol: Quantity | None, corr: Quantity | None, size: int) -> Array:
+    if chol is not None:
+        role, matrix = "chol", _from_factor(reader, chol, size)
+    else:
+        assert corr is not None
+        role, matrix = "corr", _symmetric(reader, corr, "corr", size)
+    if (np.abs(reader.values(np.diagonal(matrix)) - 1) > _ROUNDING).any():
+        raise OrdcheckError(
+            f"Beside sd=, the {role}= of MvNormal must describe a correlation matrix, but its "
+            "diagonal is not all ones. If it holds the SDs already, pass it alone, as chol= or cov=."
+        )
+    return matrix
+
+
+def _shaped(reader: Reader, quantity: Quantity, role: str, size: int) -> list[Expr]:
+    values = reader.read(quantity)
     if values.shape not in ((), (size,)):
         raise OrdcheckError(
             f"The {role} of an effect has shape {values.shape}, but there are {size} components. "

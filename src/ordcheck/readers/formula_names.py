@@ -13,6 +13,7 @@ from ordcheck.errors import OrdcheckError, listing
 from ordcheck.fit import Draws
 from ordcheck.formula import expr
 from ordcheck.formula.expr import Array, Expr
+from ordcheck.formula.program import Program
 from ordcheck.readers import containers, tables
 from ordcheck.readers import xarray_formula as xf
 from ordcheck.readers.effect_laws import Quantity
@@ -25,18 +26,20 @@ class FormulaNames:
         self,
         posterior: xr.Dataset,
         table: pd.DataFrame,
-        subject: str,
+        subjects: pd.Series,
         effects: Iterable[str],
         external: bool,
     ) -> None:
+        """`subjects` is the whole column, with the rows that `table` lacks for want of a response."""
         self._posterior, self._table = posterior, table
         self._variables: dict[str, Any] = {}
         self._symbols: dict[str, xf.Symbol] = {}
-        self._subject_dims: set[Any] = {subject}
+        self._subject_dims: set[Any] = {subjects.name}
+        self._all_subjects = subjects
         self.effects: dict[str, dict[str, Expr]] = {}
         self.absent: list[str] = []
         for name in effects:
-            self._add_effect(name, table[subject], external)
+            self._add_effect(name, table[subjects.name], external)
 
     def draws(self) -> Draws:
         """Return the posterior variables named so far."""
@@ -45,10 +48,16 @@ class FormulaNames:
     def read(self, quantity: Quantity, *, scalar: bool = False) -> Array:
         """Return a name, number or formula as an array of expressions."""
         if callable(quantity):
-            return xf.translate(quantity, self._symbol, self.draws, len(self._table), scalar=scalar)
+            return self._translate(quantity, scalar)
         if not isinstance(quantity, str):
             return np.vectorize(expr.data, otypes=[object])(quantity)
         return xf.elements(quantity, self._variable(quantity).shape[2:])
+
+    def values(self, nodes: Array) -> Array:
+        """Return an array of expressions at a few draws and all records, (draw, record, ...)."""
+        draws = self.draws()
+        table = Program(list(nodes.flat)).table(draws.block(draws.spread(4)), len(self._table))
+        return table.reshape(*table.shape[:2], *nodes.shape)
 
     def _variable(self, name: str) -> xr.DataArray:
         if name not in self._posterior:
@@ -64,6 +73,24 @@ class FormulaNames:
             )
         self._variables[name] = containers.flat_draws(variable)
         return variable
+
+    def _translate(self, formula: xf.Formula, scalar: bool) -> Array:
+        named: dict[str, None] = {}
+
+        def symbol(name: str) -> xf.Symbol:
+            named[name] = None
+            return self._symbol(name)
+
+        try:
+            return xf.translate(formula, symbol, self.draws, len(self._table), scalar=scalar)
+        except (TypeError, ValueError) as error:
+            columns = [self._table[name] for name in named if name in self._table]
+            text = [column for column in columns if column.dtype.kind not in "biuf"]
+            if isinstance(error, OrdcheckError) or not text:
+                raise
+            raise OrdcheckError(
+                f"A formula cannot be computed ({error}). {' '.join(map(_not_numbers, text))}"
+            ) from error
 
     def _symbol(self, name: str) -> xf.Symbol:
         if name in self._symbols:
@@ -89,7 +116,10 @@ class FormulaNames:
             self._variables[name] = containers.flat_draws(variable, dims)
             labels = variable.get_index(dims[1]).rename(dims[1]) if dims[1:] else None
             width = 1 if labels is None else len(labels)
-            rows = index[:, 0] if external else _match(subjects, variable.get_index(dims[0]), name)
+            coordinate, rows = variable.get_index(dims[0]).rename(dims[0]), index[:, 0]
+            if not external:
+                _require_same_origin(self._all_subjects, coordinate)
+                rows = _match(subjects, coordinate, name)
             index = rows[:, None] * width + np.arange(width)
         else:
             self.absent.append(name)
@@ -98,6 +128,32 @@ class FormulaNames:
         names = [name] if labels is None else [f"{name}[{label}]" for label in labels]
         self.effects[name] = dict(zip(names, components, strict=True))
         self._symbols[name] = xf.effect_symbol(components, labels)
+
+
+def _not_numbers(column: pd.Series) -> str:
+    others = column[pd.to_numeric(column.astype(str), errors="coerce").isna()]
+    held = (
+        f"such as {listing(others.unique(), 4)}" if len(others) else "though they read as numbers"
+    )
+    return (
+        f"The column {column.name!r} holds {column.dtype} values, {held}; for arithmetic, convert "
+        "it to numbers."
+    )
+
+
+def _require_same_origin(subjects: pd.Series, coordinate: pd.Index) -> None:
+    """Refuse subjects that may count from one, against positions that count from zero."""
+    if not coordinate.equals(pd.RangeIndex(len(coordinate))):
+        return
+    numbers = pd.to_numeric(subjects.dropna().astype(object), errors="coerce")
+    if numbers.between(1, len(coordinate)).all():
+        dim = coordinate.name
+        raise OrdcheckError(
+            f"The posterior's dim {dim!r} is numbered from 0, as ArviZ numbers a dim without "
+            f"labels, but the table's subjects start at {numbers.min():g}. If they count from 1, as "
+            f"in Stan, label the dim: posterior.assign_coords({dim}=range(1, {len(coordinate) + 1})). "
+            f"If they count from 0, select the table's own: posterior.sel({dim}=...)."
+        )
 
 
 def _match(subjects: pd.Series, coordinate: pd.Index, effect: str) -> Array:

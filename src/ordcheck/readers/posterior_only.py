@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,17 @@ import pandas as pd
 import xarray as xr
 
 from ordcheck.errors import OrdcheckError, listing, require_choice
-from ordcheck.fit import Draws, Effect, Fit, Population, Slot
+from ordcheck.fit import (
+    NO_MODEL,
+    PASS_A_TABLE,
+    Draws,
+    Effect,
+    Fit,
+    Population,
+    Records,
+    Slot,
+    column_of,
+)
 from ordcheck.formula import expr
 from ordcheck.formula.algebra import correlate, whiten
 from ordcheck.formula.expr import Array, Expr
@@ -21,9 +32,10 @@ from ordcheck.formula.program import Program
 from ordcheck.partitions import determines
 from ordcheck.readers import containers, tables
 from ordcheck.readers import xarray_formula as xf
-from ordcheck.readers.assembly import UNSEEN_SUBJECTS, complete
+from ordcheck.readers.assembly import Stated, with_design
 from ordcheck.readers.effect_laws import MvNormal, Normal, Quantity
 from ordcheck.readers.formula_names import FormulaNames
+from ordcheck.readers.new_records import ADD_TO_NEW_TABLE, UNSEEN_SUBJECTS
 
 RandomEffects = Mapping[str | tuple[str, ...], Quantity | Normal | MvNormal]
 
@@ -40,6 +52,8 @@ def from_arviz(
     data: pd.DataFrame | None = None,
     time: str | None = None,
     categories: Sequence[Any] | Mapping[Any, Any] | None = None,
+    covariates: Sequence[str] | None = None,
+    lagged: Sequence[str] | None = None,
 ) -> Fit:
     """Read a posterior from any sampler, for the model P(Y <= k) = link(cutpoint_k - predictor).
 
@@ -66,6 +80,12 @@ def from_arviz(
     categories : sequence or mapping, optional
         The values of the response in order, or a mapping from them to labels. By default an
         ordered Categorical's own, else 0..K-1.
+    covariates : sequence of str, optional
+        The columns that the model uses. Only these, and the time, explain and name its inputs and
+        are tested by default. By default, the columns that the formulas name.
+    lagged : sequence of str, optional
+        The columns that are made from earlier responses; ``[]`` for none. By
+        default, the inputs that earlier responses are found to predict.
 
     Returns
     -------
@@ -102,7 +122,11 @@ def from_arviz(
     }
     model = _Model(response, subject, predictor, laws, cutpoints, link, time, categories)
     table = _table(idata, response, data)
-    return _read(containers.posterior_of(idata), containers.packer(idata), model, table, False)
+    fit = _read(containers.posterior_of(idata), containers.packer(idata), model, table, None)
+    assert fit.population
+    named = {getattr(node, "name", None) for node in expr.walk(fit.population.expressions)}
+    columns = [name for name in fit.records.table if name in named]
+    return with_design(fit, Stated(covariates, lagged, columns))
 
 
 @dataclass(frozen=True)
@@ -134,28 +158,31 @@ def _table(idata: Any, response: str, data: pd.DataFrame | None) -> pd.DataFrame
 
 
 def _read(
-    posterior: xr.Dataset, container: Any, model: _Model, data: pd.DataFrame, external: bool
+    posterior: xr.Dataset, container: Any, model: _Model, data: pd.DataFrame, origin: Fit | None
 ) -> Fit:
-    responses = tables.column_of(data, model.response, "response")
+    external = origin is not None
+    advice = ADD_TO_NEW_TABLE if external else PASS_A_TABLE
+    responses = column_of(data, model.response, "response= names", advice)
     table = data[responses.notna()]
     if table.empty:
         raise OrdcheckError(f"No record has a value of the response {model.response!r}.")
-    subject, subjects = tables.read_subjects(tables.column_of(table, model.subject, "subject"))
+    subject, subjects = tables.read_subjects(
+        column_of(table, model.subject, "subject= names", advice)
+    )
     listed = [name for members in model.laws for name in members]
-    names = FormulaNames(posterior, table, model.subject, listed, external)
+    names = FormulaNames(posterior, table, data[model.subject], listed, external)
     cutpoints = _cutpoints(names.read(model.cutpoints), table, len(data), external)
     predictor = names.read(model.predictor, scalar=True)
     values, labels = tables.read_categories(responses, model.categories, len(cutpoints) + 1)
     y = tables.encode_response(table[model.response], values)
-    records = tables.make_records(
-        model.response, labels, y, subject, subjects, table, model.time, len(data)
-    )
+    records = Records(model.response, labels, y, subject, subjects, table, advice=advice)
+    records = tables.with_time(records, model.time, len(data))
 
     fresh: dict[Expr, Expr] = {}
     effects = []
     for members, law in model.laws.items():
         own = {label: x for name in members for label, x in names.effects[name].items()}
-        mean, factor = law.gaussian(names.read, len(own))
+        mean, factor = law.gaussian(names, len(own))
         _require_subject_level([*mean, *(x for row in factor for x in row)], subject, members)
         _require_scales([row[i] for i, row in enumerate(factor)], names.draws(), len(y), members)
         z = [expr.latent(len(fresh) + i) for i in range(len(own))]
@@ -165,25 +192,43 @@ def _read(
     draws = names.draws()
     exposed = xf.expose_additive(predictor.item(), list(fresh), draws, len(y))
     form = Form.from_link(model.link, [cutpoint - exposed for cutpoint in cutpoints])
-    while fresh.keys() & set(expr.walk(fresh.values())):  # one effect in the law of another
-        fresh = dict(zip(fresh, expr.substitute(list(fresh.values()), fresh), strict=True))
+    fresh = _resolved(fresh, listed)
     unseen = bool(fresh) and (external or bool(names.absent))
     absent = f"the posterior lacks the subjects' effects {listing(names.absent)}."
     fixed = replace(model, categories=dict(zip(values, labels, strict=True)))
-    return complete(
-        Fit(
-            records,
-            draws,
-            None if unseen else Form(model.link, (*cutpoints, predictor.item())),
-            Population(form.substitute(fresh), (Slot(),) * len(fresh)),
-            container,
-            lambda _, new: _read(posterior, container, fixed, tables.as_table(new), True),
-            effects=() if unseen else tuple(effects),
-            integrated=tuple(names.effects),
-            held=tuple(name for name in draws.variables if name not in names.effects),
-            refusals={"conditional": UNSEEN_SUBJECTS if external else absent} if unseen else {},
-            external=external,
-        )
+    return Fit(
+        records,
+        draws,
+        None if unseen else Form(model.link, (*cutpoints, predictor.item())),
+        Population(form.substitute(fresh), (Slot(),) * len(fresh)),
+        container,
+        partial(_with_new_records, fixed),
+        effects=() if unseen else tuple(effects),
+        integrated=tuple(names.effects),
+        held=tuple(name for name in draws.variables if name not in names.effects),
+        refusals={"conditional": UNSEEN_SUBJECTS if external else absent} if unseen else {},
+        unverified=NO_MODEL,
+        origin=origin,
+    )
+
+
+def _with_new_records(model: _Model, origin: Fit, data: pd.DataFrame) -> Fit:
+    """Apply the formulas to a new table, under the design of the fit that was read."""
+    fit = _read(origin.draws.posterior, origin.container, model, tables.as_table(data), origin)
+    records = replace(fit.records, table=origin.design.labelled(fit.records.table))
+    refusals = {**origin.refusals, **fit.refusals}
+    return replace(fit, records=records, design=origin.design, refusals=refusals)
+
+
+def _resolved(fresh: dict[Expr, Expr], names: Sequence[str]) -> dict[Expr, Expr]:
+    """Substitute the effects that are in the distribution of others."""
+    for _ in range(len(fresh) + 1):
+        if not fresh.keys() & set(expr.walk(fresh.values())):
+            return fresh
+        fresh = dict(zip(fresh, expr.substitute(list(fresh.values()), fresh), strict=True))
+    raise OrdcheckError(
+        f"Among the effects {listing(names)}, one is in its own distribution, directly or through "
+        "another. Its mean and SD must be made of other variables."
     )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from ordcheck.fit import Fit
+from ordcheck.readers.assembly import Stated, with_design
 from ordcheck.readers.containers import posterior_of
 
 
@@ -21,6 +22,8 @@ def from_pymc(
     data: pd.DataFrame | None = None,
     time: str | None = None,
     categories: Sequence[Any] | None = None,
+    covariates: Sequence[str] | None = None,
+    lagged: Sequence[str] | None = None,
 ) -> Fit:
     """Read a sampled PyMC model, exactly as it was written.
 
@@ -44,6 +47,12 @@ def from_pymc(
         The column that orders a subject's records. The sequential level needs it.
     categories : sequence, optional
         Labels for the codes 0..K-1.
+    covariates : sequence of str, optional
+        The columns that the model uses. Only these, and the time, explain and name its inputs and
+        are tested by default. By default, the columns that reproduce its inputs.
+    lagged : sequence of str, optional
+        The columns or ``pm.Data`` that are made from earlier responses; ``[]`` for none. By
+        default, the inputs that earlier responses are found to predict.
 
     Returns
     -------
@@ -56,7 +65,7 @@ def from_pymc(
     """
     from ordcheck.readers.graph.reading import read_model  # imports PyMC, which is slow
 
-    return read_model(
+    fit = read_model(
         idata,
         posterior_of(idata),
         model,
@@ -67,3 +76,4 @@ def from_pymc(
         time=time,
         categories=categories,
     )
+    return with_design(fit, Stated(covariates, lagged))

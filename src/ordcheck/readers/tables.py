@@ -1,6 +1,7 @@
 """Columns as users hold them, turned into records."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,30 +11,33 @@ from pandas.api import types
 from ordcheck.errors import OrdcheckError, listing
 from ordcheck.fit import Records
 from ordcheck.formula.expr import Array
+from ordcheck.readers.infer.order import is_missorted
 
 
 def as_table(data: Any) -> pd.DataFrame:
-    """Return a copy of the user's table, with plain row numbers and text for column names."""
+    """Return a copy of the user's table, with plain row numbers, types and column names."""
     table = pd.DataFrame(data).rename(columns=str)
     if table.columns.has_duplicates:
         repeated = table.columns[table.columns.duplicated()]
         raise OrdcheckError(f"The table has several columns named {listing(repeated)}.")
     named = [n for n in table.index.names if n is not None and n not in table]
     table = (table.reset_index(named) if named else table).reset_index(drop=True).copy()
-    for name in table.columns[table.dtypes == np.dtype(object)]:
-        if not all(map(types.is_hashable, table[name])):  # lists, say, which cannot be grouped
-            table[name] = table[name].astype(str)
-    return table
+    return table.assign(**{name: _plain(table[name]) for name in table if _is_unusual(table[name])})
 
 
-def column_of(table: pd.DataFrame, name: str, role: str) -> pd.Series:
-    """Return the column that an argument names."""
-    if name not in table:
-        raise OrdcheckError(
-            f"The {role} {name!r} is not a record-level variable; there are: "
-            f"{listing(table, 20)}. Pass a table that holds it as data=."
-        )
-    return table[name]
+def _is_unusual(column: pd.Series) -> bool:
+    return column.dtype == object or hasattr(column.dtype, "numpy_dtype")
+
+
+def _plain(column: pd.Series) -> pd.Series:
+    """Return an Arrow-backed, nullable or object column in the type that NumPy would give it."""
+    if isinstance(column.dtype, pd.ArrowDtype):
+        column = column.array.__arrow_array__().to_pandas()
+    elif column.dtype != object:
+        column = column.astype(float if column.hasnans else column.dtype.numpy_dtype)
+    if column.dtype == object and not all(map(types.is_hashable, column)):  # lists, say
+        return column.astype(str)
+    return column.infer_objects()
 
 
 def require_complete(column: pd.Series, role: str) -> None:
@@ -93,6 +97,11 @@ def read_categories(
     """Return the values that a response column holds, and their labels."""
     if categories is None:
         levels = ordered_levels(column)
+        if levels is not None and is_missorted(list(levels.astype(str))):
+            raise OrdcheckError(
+                f"The categories of {column.name!r} are in alphabetical order, against their "
+                f"numbers: {listing(levels, 12)}. Give the model's order with categories=."
+            )
         categories = list(range(size) if levels is None else levels)
     labels = list(categories.values() if isinstance(categories, Mapping) else categories)
     return pd.Index(list(categories)), category_labels(labels, size)
@@ -105,31 +114,26 @@ def read_subjects(column: pd.Series) -> tuple[Array, pd.Index]:
     return subject, pd.Index(list(labels), name=column.name)
 
 
-def make_records(
-    response: str,
-    categories: pd.Index,
-    y: Array,
-    subject: Array,
-    subjects: pd.Index,
-    table: pd.DataFrame,
-    time: str | None,
-    n_rows: int,
-) -> Records:
-    """Return the records; the table's index gives their positions among all `n_rows` rows."""
-    if not len(y):
-        raise OrdcheckError(f"No record has a value of the response {response!r}.")
-    times = None
-    if time is not None:
-        column, times = _read_time(column_of(table, time, "time"))
-        table = table.assign(**{time: column})
-    obs, dropped = table.index.to_numpy(), n_rows - len(y)
-    return Records(response, categories, y, obs, subject, subjects, table, time, times, dropped)
+def with_time(records: Records, time: str | None, n_rows: int) -> Records:
+    """Return the records with their time, and the count of the `n_rows` rows that they lack."""
+    if not len(records):
+        raise OrdcheckError(f"No record has a value of the response {records.response!r}.")
+    records = replace(records, n_dropped=n_rows - len(records))
+    if time is None:
+        return records
+    column, times = _read_time(records.column(time, "time= names"))
+    if not np.isfinite(times).all():
+        raise OrdcheckError(
+            f"The time {time!r} is infinite in rows {listing(records.obs[~np.isfinite(times)])}."
+        )
+    return replace(records, table=records.table.assign(**{time: column}), time=time, times=times)
 
 
 def _read_time(column: pd.Series) -> tuple[pd.Series, Array]:
     """Return the column in a type that sorts by time, and as numbers (days, for dates)."""
     require_complete(column, "time")
-    if ordered_levels(column) is not None:
+    levels = ordered_levels(column)
+    if levels is not None and not is_missorted(list(levels.astype(str))):
         return column, column.cat.codes.to_numpy(float)
     if column.dtype.kind not in "biufmM":
         column = _parse_time(column)
@@ -147,6 +151,7 @@ def _parse_time(column: pd.Series) -> pd.Series:
             return parsed
     raise OrdcheckError(
         f"The order of the time {column.name!r} is unclear from values such as "
-        f"{listing(text[numbers.isna()].unique(), 3)}. Convert it to numbers, to dates, or to an "
-        "ordered pandas Categorical."
+        f"{listing(text[numbers.isna()].unique(), 4)}; their alphabetical order will not do. Give "
+        "it as a column of numbers or dates, or as a pandas Categorical with the categories listed "
+        "in order and ordered=True."
     )

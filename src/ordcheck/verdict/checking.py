@@ -15,9 +15,8 @@ from ordcheck.diagnostics.metrics import BY_KNOWLEDGE, level_table
 from ordcheck.diagnostics.run import Options, Run
 from ordcheck.diagnostics.strata import as_names
 from ordcheck.errors import listing
-from ordcheck.fit import Fit
-from ordcheck.integration.refinement import NotConvergedError
 from ordcheck.integration.randomness import Randomness, Seed
+from ordcheck.integration.refinement import NotConvergedError
 from ordcheck.integration.tolerance import tolerance_for_tests
 from ordcheck.report import Report
 from ordcheck.verdict import table, wording

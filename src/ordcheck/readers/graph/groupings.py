@@ -16,9 +16,9 @@ from ordcheck.formula.expr import Array, Data, Expr, Parameter
 from ordcheck.partitions import count, determines, joint_codes
 from ordcheck.readers.graph.interpreter import Interpreter
 from ordcheck.readers.graph.laws import Law, UnknownLawError
-from ordcheck.readers.graph.names import names_subjects
 from ordcheck.readers.graph.tensor import Opaque
 from ordcheck.readers.graph.usage import components, find_uses, single_valued, touches
+from ordcheck.readers.infer.names import names_subjects
 
 MANY_GROUPS = 5
 

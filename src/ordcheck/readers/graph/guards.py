@@ -5,17 +5,23 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from pytensor.graph.traversal import ancestors
 
 from ordcheck.errors import OrdcheckError, listing
 from ordcheck.fit import Draws
+from ordcheck.formula.expr import Array
 from ordcheck.formula.program import Program
 from ordcheck.readers.containers import group
 from ordcheck.readers.graph.interpreter import Interpreter
 from ordcheck.readers.graph.response import Response
 from ordcheck.readers.graph.tensor import Tensor
 from ordcheck.readers.graph.trace import SAME_MODEL, aligned
+
+_COMPARED_DRAWS = 3
+_OTHER_STEPS = frozenset(["scaling", "nstep_in", "p_jump", "lambda", "variable_inclusion"])
+"""Statistics that only samplers without a log density record."""
 
 
 def _close(first: Any, second: Any, tolerance: float = 1e-4) -> bool:
@@ -60,67 +66,116 @@ def require_same_model(
     read: Interpreter,
     response: Response,
     draws: Draws,
-) -> None:
-    """Refuse a posterior whose stored quantities are not what this model makes of its draws."""
+) -> str | None:
+    """Refuse a posterior whose stored quantities are not what this model makes of its draws.
+
+    Returns the reason if nothing that is stored covers the whole likelihood.
+    """
     upstream = set(ancestors(response.rv.owner.inputs, blockers=model.basic_RVs))
     stored = [v for v in model.deterministics if v in upstream and v.name in posterior]
-    wrong = [
-        v.name for v in stored if not _close(read(v).value, aligned(model, posterior, v.name)[0, 0])
-    ]
-    log_likelihood = group(idata, "log_likelihood")
-    if response.rv.name in log_likelihood and _same_draws(log_likelihood, posterior):
-        if not _same_log_likelihood(
-            aligned(model, log_likelihood, response.rv.name), response, draws
-        ):
-            wrong.append("log_likelihood")
-    elif not any(np.size(read(v).value) >= response.reference.size for v in stored):
-        statistics = group(idata, "sample_stats")
-        if _same_draws(statistics, posterior) and not _same_log_density(
-            model, posterior, statistics
-        ):
-            wrong.append("log density")
-    if wrong:
+    agreement: dict[str, bool | None] = {
+        v.name: _close(read(v).value, aligned(model, posterior, v.name)[0, 0]) for v in stored
+    }
+    p = read(response.rv.owner.op.dist_params(response.rv.owner)[0]).value
+    is_covered = any(_close(read(v).value, p, 1e-12) for v in stored)
+    agreement["log_likelihood"] = _same_log_likelihood(idata, model, response, draws)
+    if not is_covered and agreement["log_likelihood"] is None:
+        agreement["log density"] = _same_log_density(model, posterior, group(idata, "sample_stats"))
+    if wrong := [name for name, agrees in agreement.items() if agrees is False]:
         raise OrdcheckError(
             f"The stored {listing(wrong)} cannot be reproduced from the posterior's draws under "
             f"this model: the posterior is from another model, or was edited. {SAME_MODEL}"
         )
-
-
-def _same_draws(stored: xr.Dataset, posterior: xr.Dataset) -> bool:
-    dims = ("chain", "draw")
-    return all(
-        d in stored.dims and stored.get_index(d).equals(posterior.get_index(d)) for d in dims
+    if is_covered or agreement["log_likelihood"] or agreement["log density"]:
+        return None
+    return (
+        "it holds no probabilities, log_likelihood or log density of its own draws to compare with "
+        "the model's."
     )
 
 
-def _same_log_likelihood(stored: xr.DataArray, response: Response, draws: Draws) -> bool:
-    if np.prod(stored.shape[2:]) != len(response.y):
-        return True  # summed by subject, or otherwise the user's own
-    ids = draws.spread(3)
-    p = Program(response.probabilities).table(draws.block(ids), len(response.y))
-    theirs = [np.ravel(stored[np.unravel_index(i, draws.shape)]) for i in ids]
-    return _close(p[:, np.arange(len(response.y)), response.y], np.exp(theirs))
+def _shared_draws(stored: xr.Dataset, posterior: xr.Dataset) -> Array:
+    """Return, for each draw in both groups, its place in the posterior, and in the other group.
+
+    The columns are a flat position, a chain and a draw. Draws are matched by label: burn-in may have been cut from one group alone.
+    """
+    dims = ("chain", "draw")
+    if not all(dim in stored.dims and stored.get_index(dim).is_unique for dim in dims):
+        return np.zeros((0, 3), int)
+    found = [stored.get_index(dim).get_indexer(posterior.get_index(dim)) for dim in dims]
+    chains, draws = (x.ravel() for x in np.meshgrid(*found, indexing="ij"))
+    return np.column_stack([np.arange(len(chains)), chains, draws])[(chains >= 0) & (draws >= 0)]
 
 
-def _same_log_density(model: Any, posterior: xr.Dataset, statistics: xr.Dataset) -> bool:
-    """Compare the sampler's log density with the model's, up to its sign and a constant."""
-    name = next((name for name in ("lp", "logp") if name in statistics), None)
-    rvs = model.free_RVs
-    if name is None or statistics[name].ndim != 2 or model.discrete_value_vars:
-        return True  # with several step methods, it is not the density at the stored draw
-    if any(rv.name not in posterior for rv in rvs):
+def _at(variable: xr.DataArray, shared: Array) -> Array:
+    """Return a stored variable at some shared draws, (draw, element)."""
+    places = {
+        "chain": xr.Variable("sample", shared[:, 1]),
+        "draw": xr.Variable("sample", shared[:, 2]),
+    }
+    return variable.isel(places).transpose("sample", ...).to_numpy().reshape(len(shared), -1)
+
+
+def _may_be_renumbered(stored: xr.Dataset, posterior: xr.Dataset) -> bool:
+    """Tell whether the posterior has fewer draws than a group, but is numbered from zero."""
+    return any(
+        posterior.sizes[dim] < stored.sizes[dim]
+        and posterior.get_index(dim).equals(pd.RangeIndex(posterior.sizes[dim]))
+        for dim in ("chain", "draw")
+    )
+
+
+def _a_few(size: int) -> Array:
+    return np.unique(np.linspace(0, size - 1, _COMPARED_DRAWS).astype(int))
+
+
+def _same_log_likelihood(idata: Any, model: Any, response: Response, draws: Draws) -> bool | None:
+    """Compare the stored log-likelihood with ours; `None` if that tells nothing."""
+    stored, size = group(idata, "log_likelihood"), len(response.y)
+    if response.rv.name not in stored:
+        return None
+    variable = aligned(model, stored, response.rv.name)
+    if np.prod(variable.shape[2:]) != size:  # summed by subject, or otherwise the user's own
+        return None
+    shared = _shared_draws(stored, draws.posterior)
+    if not len(shared):
+        return None
+    few = shared[_a_few(len(shared))]
+    p = Program(response.probabilities).table(draws.block(few[:, 0]), size)
+    if _close(p[:, np.arange(size), response.y], np.exp(_at(variable, few))):
         return True
-    density = model.logp()
-    places = np.unique(np.linspace(0, posterior.sizes["draw"] - 1, 3).astype(int))
-    ours = []
-    for draw in places:
-        values = {rv: aligned(model, posterior, rv.name)[0, draw].to_numpy() for rv in rvs}
+    return None if _may_be_renumbered(stored, draws.posterior) else False
+
+
+def _same_log_density(model: Any, posterior: xr.Dataset, statistics: xr.Dataset) -> bool | None:
+    """Compare the sampler's log density with the model's, up to its sign and a constant."""
+    name, rvs = next((n for n in ("lp", "logp") if n in statistics), None), model.free_RVs
+    if name is None or statistics[name].ndim != 2 or any(rv.name not in posterior for rv in rvs):
+        return None
+    shared = _shared_draws(statistics, posterior)
+    if len(shared) and "path_length" in statistics:  # HMC records a rejected proposal's density
+        shared = shared[_at(statistics["accepted"], shared).all(axis=1)]
+    if len(shared) < 2:
+        return None
+    few = shared[_a_few(len(shared))]
+    ours, stored = _log_densities(model, posterior, few[:, 0]), _at(statistics[name], few)[:, 0]
+    slack = 0.01 + 1e-5 * np.abs(stored).max()
+    if min(np.ptp(ours - stored), np.ptp(ours + stored)) <= slack:
+        return True if np.ptp(stored) > slack else None
+    # After another step method has moved, the density is no longer that of the stored draw.
+    is_mixed = bool(model.discrete_value_vars) or not _OTHER_STEPS.isdisjoint(statistics)
+    is_unclear = is_mixed or np.isnan(ours).any() or _may_be_renumbered(statistics, posterior)
+    return None if is_unclear else False
+
+
+def _log_densities(model: Any, posterior: xr.Dataset, ids: Array) -> Array:
+    density, rvs, found = model.logp(), model.free_RVs, []
+    for chain, draw in zip(*np.divmod(ids, posterior.sizes["draw"]), strict=True):
+        values = {rv: aligned(model, posterior, rv.name)[chain, draw].to_numpy() for rv in rvs}
         natural = Interpreter({rv: Tensor.constant(x.astype(rv.dtype)) for rv, x in values.items()})
         point = {model.rvs_to_values[rv]: natural(_unconstrained(model, rv)) for rv in rvs}
-        ours.append(float(Interpreter(point)(density).value))
-    theirs = statistics[name].transpose("chain", "draw")[0, places].to_numpy()
-    slack = 0.01 + 1e-5 * np.abs(theirs).max()
-    return not min(np.ptp(ours - theirs), np.ptp(ours + theirs)) > slack
+        found.append(float(Interpreter(point)(density).value))
+    return np.array(found)
 
 
 def _unconstrained(model: Any, rv: Any) -> Any:

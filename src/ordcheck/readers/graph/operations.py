@@ -19,7 +19,7 @@ from ordcheck.readers.graph.tensor import Tensor, gather, perform, variables_of
 
 Element = Callable[[Array], Expr]
 Rule = Callable[[Any, Sequence[Tensor], Sequence[Any], int], Element | None]
-MAX_TERMS = 256
+MAX_TERMS, _MAX_COLUMNS = 256, 1024  # in any sum, and in a product with a matrix of data
 _PACKED_FROM = 9  # narrower dummy matrices are left as they are, one term per column
 
 
@@ -117,7 +117,9 @@ def _random_index(inputs: Sequence[Tensor], value: Array) -> Element | None:
 
     def element(flat: Array) -> Expr:
         branches = {c: table.at(c * width + flat % width) for c in range(len(table.value))}
-        return expr.choose(index.at(flat // width), branches)
+        chosen = index.at(flat // width)
+        from_the_end = apply(np.where, apply(np.less, chosen, 0), chosen + len(branches), chosen)
+        return expr.choose(from_the_end, branches)
 
     return element
 
@@ -134,7 +136,7 @@ def _sum(term: Callable[[Array], Expr], length: int, support: Array | None) -> E
     """Add the terms along a lane; a wide dummy matrix gives only those that are not zero."""
     if support is not None and length >= _PACKED_FROM:
         counts = support.sum(axis=-1)
-        if counts.max() <= length / 4 or length > MAX_TERMS:
+        if counts.max() <= length / 4 or counts.max() <= MAX_TERMS < length:
             order = np.argsort(~support, axis=-1, kind="stable")
             return expr.total(
                 apply(np.where, expr.data(counts > j), term(order[..., j]), 0)
@@ -172,7 +174,8 @@ def _product(node: Any, inputs: Sequence[Tensor], values: Sequence[Any], i: int)
     *shape, length = rows.shape
     masks = [(t.support(), ids) for t, ids in ((left, rows), (right, columns)) if not t.variables]
     support = next((m.ravel()[ids] for m, ids in masks if m is not None), None)
-    if (length if support is None else support.sum(axis=-1).max(initial=0)) > MAX_TERMS:
+    limit = MAX_TERMS if support is None else _MAX_COLUMNS
+    if (length if support is None else support.sum(axis=-1).max(initial=0)) > limit:
         return None
 
     def element(index: Array) -> Expr:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,21 +17,44 @@ from ordcheck.formula.expr import Array, Expr, Parameter
 from ordcheck.formula.form import Form
 from ordcheck.partitions import count, determines, equivalent, rank_within
 from ordcheck.readers.graph.groupings import MANY_GROUPS, Structure, free_ancestors
-from ordcheck.readers.graph.laws import Law, UnknownLawError
+from ordcheck.readers.graph.laws import INDEPENDENT, Law, UnknownLawError
 from ordcheck.readers.graph.usage import Use, components, single_valued, touches
 from ordcheck.readers.occasions import occasions_are_unbroken
 
 _MAX_SLOTS = 64
+_FOLLOWABLE = "write that step with elementwise operations, sums and a scan of fixed length"
+_AS_DISTRIBUTION = "state that constraint by the effect's own distribution"
 
 
 class NoPopulationError(Exception):
     """A new subject's effects have no distribution that can be integrated."""
 
-    def __init__(self, name: str, cause: object) -> None:
+    def __init__(self, name: str, cause: object, way_out: str) -> None:
         super().__init__(
             f"{name!r} {cause}, so a new subject's effects cannot be integrated. Use the "
-            "conditional level, or give each subject's effects an independent distribution."
+            f"conditional level{', or ' * bool(way_out)}{way_out}."
         )
+
+
+@dataclass(frozen=True)
+class Element:
+    """An element of an effect's variable, as each record reads it."""
+
+    variable: str
+    index: Array
+    applies: Array
+    value: Expr
+    """For a new subject."""
+
+
+@dataclass(frozen=True)
+class Built:
+    """A population, the fitted subjects' standardised effects, and what went into them."""
+
+    population: Population
+    effects: list[Effect]
+    laws: dict[str, Law]
+    elements: list[Element]
 
 
 def subject_effects(
@@ -43,8 +67,8 @@ def subject_effects(
     for name in structure.vectors if listed is None else listed:
         if name in structure.uses and _owners(structure, name, records.subject, 1) is not None:
             effects.append(name)
-        elif cause := _coupling(structure, name, records):
-            raise NoPopulationError(name, cause)
+        elif refusal := _coupling(structure, name, records):
+            raise refusal
         elif listed is not None and name in structure.uses:
             raise OrdcheckError(
                 f"{name!r} is in random_effects, but its elements are shared between subjects. "
@@ -52,7 +76,9 @@ def subject_effects(
             )
     for name, operation in structure.hidden:
         if name in effects:
-            raise NoPopulationError(name, f"enters through {operation}, which cannot be followed")
+            raise NoPopulationError(
+                name, f"enters through {operation}, which cannot be followed", _FOLLOWABLE
+            )
     others = [name for name in structure.shapes if name in structure.uses and name not in effects]
     _require_no_held_children(structure, effects, others)
     if listed is None:
@@ -68,7 +94,7 @@ def _require_no_held_children(
         for parent in structure.parents(name):
             if parent in effects:
                 cause = f"is in the distribution of {name!r}, which is not among the random_effects"
-                raise NoPopulationError(parent, cause)
+                raise NoPopulationError(parent, cause, "list both")
 
 
 def _require_no_pieces(structure: Structure, records: Records, held: Sequence[str]) -> None:
@@ -76,7 +102,9 @@ def _require_no_pieces(structure: Structure, records: Records, held: Sequence[st
     pieces = [name for name in held if count(records.subject[structure.moved_by(name)]) == 1]
     if len(pieces) >= min(MANY_GROUPS, len(records.subjects)) > 1:
         raise NoPopulationError(
-            pieces[0], "and others are scalars that serve one subject each, not one vector"
+            pieces[0],
+            "and others are scalars that serve one subject each",
+            "write them as one vector",
         )
 
 
@@ -90,17 +118,17 @@ def _owners(structure: Structure, name: str, unit: Array, width: int) -> Array |
     return None
 
 
-def _coupling(structure: Structure, name: str, records: Records) -> str | None:
-    """Say how a variable that has a value per subject reaches other subjects' records."""
+def _coupling(structure: Structure, name: str, records: Records) -> NoPopulationError | None:
+    """Return the refusal of a variable that has a value per subject, but is no subject's own."""
     hidden = [source for variable, source in structure.hidden if variable == name]
     per_subject = records.subjects.name in structure.dims(name)
     for source in hidden:
         large = np.prod(structure.shapes[name]) >= len(records.subjects)
         fine = any(determines(use.index, records.subject) for use in structure.uses[source])
+        fine = fine and not source.is_regression
         if per_subject or (large and (fine or len(records.subjects) in structure.shapes[name])):
-            return (
-                f"enters through {source}, which cannot be followed or is coupled across subjects"
-            )
+            cause = f"enters through {source}, which cannot be followed"
+            return NoPopulationError(name, cause, _FOLLOWABLE)
     if name not in structure.uses:
         return None
     grouping = structure.grouping(name)
@@ -110,7 +138,8 @@ def _coupling(structure: Structure, name: str, records: Records) -> str | None:
         or any(determines(codes, records.subject) for codes in groups)
         or any(_singles_out_most(use, records) for use in structure.uses[name])
     ):
-        return "is coupled across subjects: a record depends on other subjects' values of it"
+        cause = "is coupled across subjects: a record depends on other subjects' values of it"
+        return NoPopulationError(name, cause, INDEPENDENT)
     return None
 
 
@@ -123,7 +152,7 @@ def _singles_out_most(use: Use, records: Records) -> bool:
 
 def build_population(
     structure: Structure, records: Records, form: Form, effects: Sequence[str]
-) -> tuple[Population, list[Effect]]:
+) -> Built:
     """Return the form for a new subject, and the fitted subjects' standardised effects."""
     _require_untouched(structure, effects, records.response)
     laws = {}
@@ -131,30 +160,42 @@ def build_population(
         try:
             laws[name] = Law.of(structure.model, name, structure.read)
         except UnknownLawError as cause:
-            raise NoPopulationError(name, cause) from None
+            raise NoPopulationError(name, *cause.args) from None
     occasion, per_occasion = _occasions(structure, records, laws)
     builder = _Builder(structure, records, Population(form, (), occasion))
     for name in reversed(effects):  # an effect's distribution may read an earlier effect
         try:
             builder.integrate(name, laws[name], per_occasion=name in per_occasion)
         except UnknownLawError as cause:
-            raise NoPopulationError(name, cause) from None
-    return builder.population, builder.effects
+            raise NoPopulationError(name, *cause.args) from None
+    return Built(builder.population, builder.effects, laws, builder.elements)
 
 
 def _require_untouched(structure: Structure, effects: Sequence[str], response: str) -> None:
-    """Refuse effects that a Potential reshapes, or that a predictor of the response informs."""
+    """Refuse effects that a constraint reshapes, or that a predictor of the response informs."""
     model = structure.model
     for potential in model.potentials:
         for name in set(effects).intersection(free_ancestors(model, [potential])):
-            raise NoPopulationError(name, f"is reshaped by the Potential {potential.name!r}")
+            cause = f"is reshaped by the Potential {potential.name!r}"
+            raise NoPopulationError(name, cause, _AS_DISTRIBUTION)
     upstream = set(ancestors(model[response].owner.inputs))
     own = (response, f"{response}_observed")
     for observed in model.observed_RVs:
-        if observed in upstream and observed.name not in own:
-            for name in set(effects).intersection(free_ancestors(model, observed.owner.inputs)):
-                cause = f"also drives {observed.name!r}, whose data are a predictor of the response"
-                raise NoPopulationError(name, cause)
+        driving = [name for name in free_ancestors(model, observed.owner.inputs) if name in effects]
+        if not driving or observed.name in own:
+            continue
+        if observed in upstream:
+            cause = f"also drives {observed.name!r}, whose data are a predictor of the response"
+            raise NoPopulationError(driving[0], cause, "")
+        if _is_constraint(structure.read(observed).value, observed):
+            cause = f"is reshaped by {observed.name!r}, whose constant data make it a constraint"
+            raise NoPopulationError(driving[0], cause, _AS_DISTRIBUTION)
+
+
+def _is_constraint(data: Array, observed: Any) -> bool:
+    """Tell a sum that is observed to be zero from an endpoint, such as an event that nobody had."""
+    is_event = type(observed.owner.op).__name__ in ("BernoulliRV", "CategoricalRV")
+    return np.ptp(data) == 0 and not (is_event and np.size(data) > 1)
 
 
 def _occasions(
@@ -186,19 +227,25 @@ class _Builder:
         self._structure, self._records = structure, records
         self.population = population
         self.effects: list[Effect] = []
+        self.elements: list[Element] = []
 
     def integrate(self, name: str, law: Law, *, per_occasion: bool) -> None:
-        unit, occasion = self._records.subject, self.population.occasion
-        if per_occasion and occasion is not None:
-            unit = unit * (occasion.max() + 1) + occasion
+        occasion = self.population.occasion
+        unit = self.population.units(Slot(per_occasion), self._records.subject)
         owners = _owners(self._structure, name, unit, law.width)
         if owners is None:
-            raise UnknownLawError("is coupled across subjects by its multivariate distribution")
+            raise UnknownLawError(
+                "is coupled across subjects by its multivariate distribution", INDEPENDENT
+            )
         owned = np.flatnonzero(owners >= 0)
         rank = np.zeros(len(owners), int)
         rank[owned] = rank_within(owners[owned], owned)
         if len(self.population.slots) + (rank.max() + 1) * law.width > _MAX_SLOTS:
-            raise UnknownLawError(f"takes a subject past the limit of {_MAX_SLOTS} joint effects")
+            cause = f"takes a subject past the limit of {_MAX_SLOTS} joint effects"
+            raise UnknownLawError(
+                cause,
+                "pass time=, so that occasions can be taken in turn" * (self._records.time is None),
+            )
         blocks = np.full((unit.max() + 1, rank.max() + 1), -1)
         blocks[owners[owned], rank[owned]] = owned
 
@@ -212,18 +259,23 @@ class _Builder:
         for column in blocks[unit].T:
             block = np.where(column >= 0, column, column.max())
             values += law.values(block, new)
+            for i, value in enumerate(values[-law.width :]):
+                self.elements.append(Element(name, block * law.width + i, column >= 0, value))
             own = [expr.parameter(name, block * law.width + i) for i in range(law.width)]
             for leaf, score in zip(own, law.scores(block, own), strict=False):
                 effects.append(Effect(self._label(name, leaf, column >= 0), score, column >= 0))
         self.effects[:0] = self._distinct(name, effects, occasion if per_occasion else None)
 
         replacements = {}
-        for node in expr.walk(self.population.expressions):
+        in_laws = [element.value for element in self.elements]
+        for node in expr.walk([*self.population.expressions, *in_laws]):
             if isinstance(node, Parameter) and node.source == name and node.index is not None:
                 which = rank[node.index // law.width] * law.width + node.index % law.width
                 branches = {int(i): values[i] for i in np.unique(which)}
                 replacements[node] = expr.choose(expr.data(which), branches)
         slots = [replace(s, classes=tuple(expr.substitute(s.classes, replacements))) for s in slots]
+        in_laws = expr.substitute(in_laws, replacements)
+        self.elements = [replace(e, value=x) for e, x in zip(self.elements, in_laws, strict=True)]
         self.population = Population(
             self.population.form.substitute(replacements), tuple(slots), occasion
         )
@@ -233,9 +285,11 @@ class _Builder:
         structure = self._structure
         elements = np.broadcast_to(leaf.index, applies.shape)[applies]  # type: ignore[arg-type]
         parts = []
-        places = np.unravel_index(elements, structure.shapes[name])
+        places = (
+            np.unravel_index(elements, structure.shapes[name]) if structure.shapes[name] else ()
+        )
         for dim, place in zip(structure.dims(name), places, strict=True):
-            if count(place) == 1:
+            if count(place) == 1 and dim != self._records.subjects.name:
                 coordinate = structure.model.coords.get(dim)
                 parts.append(str(place[0] if coordinate is None else coordinate[place[0]]))
         return f"{name}[{', '.join(parts)}]" if parts else name

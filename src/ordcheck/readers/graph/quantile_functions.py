@@ -50,17 +50,34 @@ def _skew_cdf(x: Array, alpha: Array) -> Array:
     return special.ndtr(x) - 2 * special.owens_t(x, alpha)
 
 
+def _in_lower_tail(lower: Array, upper: Array) -> tuple[Array, Array, Array]:
+    """Return the sign that mirrors an interval to where logs keep their digits, and those logs."""
+    side = np.where(lower > 0, -1, 1)
+    return side, special.log_ndtr(side * lower), special.log_ndtr(side * upper)
+
+
 @continuous
 def _truncated(z: Array, lower: Array, upper: Array) -> Array:
-    side = np.where(lower > 0, -1, 1)  # work in the tail where probabilities keep their digits
-    ends = special.ndtr(side * lower), special.ndtr(side * upper)
-    return side * normal(ends[0] * uniform(-z) + ends[1] * uniform(z))
+    side, at_lower, at_upper = _in_lower_tail(lower, upper)
+    z = np.clip(z, -7.5, 7.5)
+    between = np.logaddexp(at_lower + special.log_ndtr(-z), at_upper + special.log_ndtr(z))
+    return side * special.ndtri_exp(np.minimum(between, -1e-16))
 
 
 def _truncated_cdf(x: Array, lower: Array, upper: Array) -> Array:
-    side = np.where(lower > 0, -1, 1)
-    start = special.ndtr(side * lower)
-    return (special.ndtr(side * x) - start) / (special.ndtr(side * upper) - start)
+    side, at_lower, at_upper = _in_lower_tail(lower, upper)
+    largest = np.maximum(at_lower, at_upper)
+    start, here, end = (
+        np.exp(p - largest) for p in (at_lower, special.log_ndtr(side * x), at_upper)
+    )
+    return (here - start) / (end - start)
+
+
+def wald_log_cdf(x: Array, mean: Array, shape: Array) -> Array:
+    """Return the log distribution function of the inverse Gaussian."""
+    root = np.sqrt(shape / np.maximum(x, 1e-300))
+    reflected = 2 * shape / mean + special.log_ndtr(-root * (x / mean + 1))
+    return np.logaddexp(special.log_ndtr(root * (x / mean - 1)), reflected)
 
 
 STANDARD_FORMS: dict[str, tuple[Callable[..., Array], Callable[..., Array]]] = {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,28 +13,34 @@ import pymc as pm
 import xarray as xr
 
 from ordcheck.errors import OrdcheckError, listing
-from ordcheck.fit import INTEGRATED_LEVELS, Draws, Fit
+from ordcheck.fit import INTEGRATED_LEVELS, PASS_A_TABLE, Draws, Fit, Records
 from ordcheck.formula.form import Form
 from ordcheck.readers import containers, tables
-from ordcheck.readers.assembly import complete
-from ordcheck.readers.graph import guards, record_table
+from ordcheck.readers.graph import guards, record_table, row_order
 from ordcheck.readers.graph.groupings import Structure
 from ordcheck.readers.graph.population import NoPopulationError, build_population, subject_effects
 from ordcheck.readers.graph.response import choose_response, read_response
 from ordcheck.readers.graph.subjects import find_subjects
 from ordcheck.readers.graph.trace import SAME_MODEL, aligned, interpreter_at, upstream_variables
+from ordcheck.readers.graph.verification import require_same_population
 from ordcheck.readers.new_records import with_new_records
+
+_ONE_READER = threading.RLock()
 
 
 @contextmanager
 def _deep_recursion() -> Iterator[None]:
-    """Make room for an unrolled scan, which is as deep as it has steps."""
-    limit = sys.getrecursionlimit()
-    sys.setrecursionlimit(max(limit, 10**6))
-    try:
-        yield
-    finally:
-        sys.setrecursionlimit(limit)
+    """Make room for an unrolled scan, which is as deep as it has steps.
+
+    The limit is the whole process's, so readers take turns.
+    """
+    with _ONE_READER:
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(max(limit, 10**6))
+        try:
+            yield
+        finally:
+            sys.setrecursionlimit(limit)
 
 
 @_deep_recursion()
@@ -48,8 +55,9 @@ def read_model(
     data: Any = None,
     time: str | None = None,
     categories: Sequence[Any] | None = None,
+    advice: str = PASS_A_TABLE,
 ) -> Fit:
-    """Read a model at the draws in `posterior`; see `from_pymc`."""
+    """Read a model at the draws in `posterior`, all but its design; see `from_pymc`."""
     model = _the_model(model)
     rv = choose_response(model, response)
     guards.require_same_data(idata, model, rv)
@@ -64,38 +72,50 @@ def read_model(
     variables = {name: containers.flat_draws(aligned(model, posterior, name)) for name in names}
     draws = Draws(variables, posterior)
     guards.require_right_reading(found, draws)
-    guards.require_same_model(idata, model, posterior, read, found, draws)
+    unverified = guards.require_same_model(idata, model, posterior, read, found, draws)
 
     form = Form.from_probabilities(found.probabilities)
     structure = Structure(model, read, form.terms, len(found.y))
-    listed = _listed(random_effects, names)
     table = record_table.record_table(model, found, data)
+    own_columns = [] if data is None else list(tables.as_table(data))
     table = record_table.with_looked_up_data(table, structure.roots)
-    codes, subjects = find_subjects(structure, table, subject, listed, time)
-    if subjects.name:
-        record_table.require_same_subjects(table, codes, subjects)
-        if subjects.name not in table:
-            table[subjects.name] = subjects[codes]
+    subjects = find_subjects(
+        structure, table, subject, _listed(random_effects, names), time, advice
+    )
+    if subjects.labels.name:
+        row_order.require_same_subjects(table, subjects.codes, subjects.labels)
+        if subjects.labels.name not in table:
+            table[subjects.labels.name] = subjects.labels[subjects.codes]
+    row_order.require_same_order(table[own_columns], found, subjects.codes, form.terms, time)
+    table = record_table.with_dims(table, structure)
     if categories is None:
         categories = record_table.own_categories(table, found)
     labels = tables.category_labels(categories, len(found.probabilities))
-    records = tables.make_records(
-        found.name, labels, found.y, codes, subjects, table, time, found.n_rows
+    records = Records(
+        found.name, labels, found.y, subjects.codes, subjects.labels, table, advice=advice
     )
+    records = tables.with_time(records, time, found.n_rows)
 
-    fit = Fit(
-        records, draws, form, None, containers.packer(idata), with_new_records, held=tuple(names)
-    )
+    container = containers.packer(idata)
+    fit = Fit(records, draws, form, None, container, with_new_records, unverified=unverified)
     try:
-        integrated = subject_effects(structure, records, listed)
-        population, effects = build_population(structure, records, form, integrated)
+        integrated = subject_effects(structure, records, subjects.effects)
+        built = build_population(structure, records, form, integrated)
+        require_same_population(structure, found, records, draws, built)
     except NoPopulationError as cause:
-        return complete(replace(fit, refusals=dict.fromkeys(INTEGRATED_LEVELS, str(cause))))
+        return replace(
+            fit, held=tuple(names), refusals=dict.fromkeys(INTEGRATED_LEVELS, str(cause))
+        )
     held = tuple(name for name in names if name not in integrated)
     others = filter(None, (structure.grouping(name) for name in held if name in structure.vectors))
-    crossed = tuple(grouping.variable for grouping in others if structure.is_hierarchical(grouping))
-    fit = replace(fit, population=population, effects=tuple(effects), integrated=tuple(integrated))
-    return complete(replace(fit, held=held, crossed=crossed))
+    return replace(
+        fit,
+        population=built.population,
+        effects=tuple(built.effects),
+        integrated=tuple(integrated),
+        held=held,
+        crossed=tuple(g.variable for g in others if structure.is_hierarchical(g)),
+    )
 
 
 def _the_model(model: Any) -> Any:

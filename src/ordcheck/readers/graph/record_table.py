@@ -12,12 +12,13 @@ from pandas.api.types import is_numeric_dtype
 
 from ordcheck.errors import OrdcheckError
 from ordcheck.formula.expr import Array, Data, Expr, record_inputs
-from ordcheck.partitions import count, determines, equivalent
-from ordcheck.readers.graph.names import names_subjects
+from ordcheck.partitions import count, determines
+from ordcheck.readers.graph.groupings import Structure
 from ordcheck.readers.graph.response import Response
+from ordcheck.readers.graph.row_order import SAME_ROWS, require_same_responses
+from ordcheck.readers.infer.order import is_doubtful
+from ordcheck.readers.infer.roles import twins
 from ordcheck.readers.tables import as_table, ordered_levels
-
-_SAME_ROWS = "data= must have the rows that were fitted, in the model's order."
 
 
 def record_table(model: Any, response: Response, data: Any) -> pd.DataFrame:
@@ -28,19 +29,29 @@ def record_table(model: Any, response: Response, data: Any) -> pd.DataFrame:
         table = table.iloc[response.rows]
     elif len(table) != len(response.rows):
         raise OrdcheckError(
-            f"The table has {len(table)} rows, but {response.name!r} has {size}. {_SAME_ROWS}"
+            f"The table has {len(table)} rows, but {response.name!r} has {size}. {SAME_ROWS}"
+            + _leave_out_events(table) * (len(table) > size)
         )
     table = table.set_axis(response.rows)
-    _require_same_responses(table, response)
+    require_same_responses(table, response)
     for name, values in _model_columns(model, response).items():
         column = values[response.rows]
         if name not in table:
             table[name] = column
         elif name in model.named_vars and not _agree(table[name], np.asarray(column)):
-            raise OrdcheckError(
-                f"The column {name!r} disagrees with the model's data. {_SAME_ROWS}"
-            )
+            raise OrdcheckError(f"The column {name!r} disagrees with the model's data. {SAME_ROWS}")
     return table
+
+
+def _leave_out_events(table: pd.DataFrame) -> str:
+    flags = [name for name in table if name.upper() in ("EVID", "MDV")]
+    if not flags:
+        return " Leave out rows that are no observation of it, such as doses (EVID) or MDV rows."
+    kept = (table[flags].apply(pd.to_numeric, errors="coerce").fillna(0) == 0).all(axis=1).sum()
+    condition = " and ".join(f"{name} == 0" for name in flags)
+    return (
+        f" Leave out doses and other rows that are no observation of it: {kept} have {condition}."
+    )
 
 
 def _agree(column: pd.Series, values: Array) -> bool:
@@ -82,7 +93,7 @@ def _coordinate(labels: Sequence[Any] | None, place: Array) -> Any:
     index = pd.Index(range(place.max() + 1) if labels is None else labels)
     if index.dtype.kind in "iufmM" or not index.is_unique:
         return index.to_numpy()[place]
-    return pd.Categorical.from_codes(place, index, ordered=True)
+    return pd.Categorical.from_codes(place, index, ordered=not is_doubtful(list(index.map(str))))
 
 
 def with_looked_up_data(table: pd.DataFrame, roots: Sequence[Expr]) -> pd.DataFrame:
@@ -93,52 +104,15 @@ def with_looked_up_data(table: pd.DataFrame, roots: Sequence[Expr]) -> pd.DataFr
     return table.assign(**{name: x for name, x in once.items() if name and name not in table})
 
 
-def _require_same_responses(table: pd.DataFrame, response: Response) -> None:
-    y = response.y
-    if response.name in table:
-        column = table[response.name]
-        numeric = is_numeric_dtype(column) and column.dtype != bool
-        wrong = (
-            column.isna().any()
-            or not determines(column, y)
-            or (numeric and not _monotone(column, y))
-        )
-        suspect = response.name if wrong else None
-    else:  # a column with the responses' uneven counts, but in other rows, gives a shuffle away
-        counts = np.sort(np.unique(y, return_counts=True)[1])
-        alike = [c for c in table if np.array_equal(np.sort(table[c].value_counts()), counts)]
-        telling = len(counts) > 2 and counts[0] < counts[-1] - 1
-        aligned = any(equivalent(table[c], y) for c in alike)
-        suspect = alike[0] if alike and telling and not aligned else None
-    if suspect:
-        raise OrdcheckError(
-            f"The responses in the column {suspect!r} are not those of the model's "
-            f"{response.name!r}. {_SAME_ROWS}"
-        )
-
-
-def _monotone(column: pd.Series, y: Array) -> bool:
-    steps = np.diff(y[np.argsort(column.to_numpy(float))])
-    return bool((steps >= 0).all() or (steps <= 0).all())
-
-
-def require_same_subjects(table: pd.DataFrame, subject: Array, subjects: pd.Index) -> None:
-    """Refuse a table whose column of subjects, under whatever name, is in another order."""
-    labels = set(subjects.astype(str))
-    textual = not is_numeric_dtype(subjects)
-    alike = [
-        name
-        for name in table
-        if count(table[name]) == len(subjects) < len(table)
-        and (names_subjects(name) or (textual and set(table[name].astype(str)) == labels))
-    ]
-    for name in alike:
-        relabelled = textual and set(table[name].astype(str)) == labels
-        renamed = relabelled and (table[name].astype(str) != subjects.astype(str)[subject]).any()
-        if renamed or not equivalent(table[name], subject):
-            raise OrdcheckError(
-                f"The subjects in the column {name!r} are not those of the model. {_SAME_ROWS}"
-            )
+def with_dims(table: pd.DataFrame, structure: Structure) -> pd.DataFrame:
+    """Add the labelled dims by which records select coefficients, unless a column says the same."""
+    for name in structure.vectors:
+        for axis, dim in enumerate(structure.dims(name)):
+            found = None if dim is None or dim in table else structure.along(name, axis)
+            if found and found.labels is not None and found.codes.min() >= 0:
+                if not twins(table, found.codes):
+                    table = table.assign(**{str(dim): _coordinate(found.labels, found.codes)})
+    return table
 
 
 def own_categories(table: pd.DataFrame, response: Response) -> Sequence[Any]:

@@ -72,9 +72,9 @@ def read_response(model: Any, rv: Any, read: Interpreter) -> Response:
     index = np.arange(observed.size)
     if type(rv.owner.op).__name__ == "BernoulliRV":
         success = p.spread(observed.shape, index)
-        probabilities, value = [-success + 1, success], np.stack([1 - p.value, p.value], axis=-1)
+        probabilities = [-success + 1, success]
     else:
-        size, value = p.shape[-1], p.value
+        size = p.shape[-1]
         probabilities = [p.spread((*observed.shape, size), index * size + k) for k in range(size)]
     size = len(probabilities)
     if size < 2 or not np.isin(observed, range(size)).all():
@@ -83,11 +83,19 @@ def read_response(model: Any, rv: Any, read: Interpreter) -> Response:
             f"takes the codes 0 to {size - 1} and gives any other a probability of zero. Recode it "
             "from 0 and sample again."
         )
-    reference = np.broadcast_to(value, (*observed.shape, size)).reshape(-1, size)
+    reference = model_probabilities(rv, read)
     shape, rows = (observed.shape, index) if name == rv.name else _observed_rows(model, name, read)
     return Response(
         name, rv, shape, rows, observed.ravel().astype(np.intp), probabilities, reference
     )
+
+
+def model_probabilities(rv: Any, read: Interpreter) -> Array:
+    """Return the probabilities as PyTensor computes them, (record, category)."""
+    p = read(rv.owner.op.dist_params(rv.owner)[0]).value
+    if type(rv.owner.op).__name__ == "BernoulliRV":
+        p = np.stack([1 - p, p], axis=-1)
+    return np.broadcast_to(p, (*read(rv).shape, p.shape[-1])).reshape(-1, p.shape[-1])
 
 
 def _observed_rows(model: Any, name: str, read: Interpreter) -> tuple[tuple[int, ...], Array]:

@@ -1,7 +1,7 @@
 """PyTensor's scalar operations as expressions; every value is a float, truth included."""
 
-from collections.abc import Sequence
-from functools import cache, reduce
+from collections.abc import Callable, Sequence
+from functools import cache, partial, reduce
 from importlib import import_module
 from typing import Any
 
@@ -28,6 +28,10 @@ def _log1mexp(x: Array) -> Array:
     return np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
 
 
+def _on_integers(function: Callable[..., Array], *arrays: Array) -> Array:
+    return function(*(np.asarray(x).astype(np.int64) for x in arrays)).astype(float)
+
+
 _FUNCTIONS: dict[str, Any] = {
     "Add": np.add,
     "Mul": np.multiply,
@@ -38,6 +42,10 @@ _FUNCTIONS: dict[str, Any] = {
     "Sqr": np.square,
     "Erfcinv": special.erfcinv,
     "BetaIncInv": special.betaincinv,
+    "AND": partial(_on_integers, np.bitwise_and),
+    "OR": partial(_on_integers, np.bitwise_or),
+    "XOR": partial(_on_integers, np.bitwise_xor),
+    "Invert": partial(_on_integers, np.invert),
 }
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,8 +13,9 @@ from ordcheck.errors import OrdcheckError, listing
 from ordcheck.formula.expr import Array
 from ordcheck.partitions import count, determines, equivalent, joint_codes
 from ordcheck.readers.graph.groupings import MANY_GROUPS, Grouping, Structure
-from ordcheck.readers.graph.names import names_others, names_subjects
 from ordcheck.readers.graph.usage import components
+from ordcheck.readers.infer.names import names_fixed_levels, names_others, names_subjects
+from ordcheck.readers.infer.roles import follows_time, repeated_subjects
 from ordcheck.readers.tables import read_subjects
 
 _WAYS_OUT = (
@@ -22,29 +24,93 @@ _WAYS_OUT = (
 )
 
 
+class Subjects(NamedTuple):
+    """Each record's subject and the subjects' labels, which have no name if there are none."""
+
+    codes: Array
+    labels: pd.Index
+    effects: Sequence[str] | None
+    """Their effects, if those are settled already."""
+
+
 def find_subjects(
     structure: Structure,
     table: pd.DataFrame,
     subject: str | None,
     random_effects: Sequence[str] | None,
     time: str | None,
-) -> tuple[Array, pd.Index]:
-    """Return each record's subject and the subjects' labels; without subjects, one per record."""
+    advice: str,
+) -> Subjects:
+    """Return the subjects that are named, or that the model's effects or else the table show."""
     names = structure.vectors if random_effects is None else random_effects
     groupings = list(filter(None, map(structure.grouping, names)))
+    if single := _single_subject(structure, table, subject, random_effects, groupings):
+        return single
     if subject is not None:
-        return _named(structure, table, subject, groupings)
+        return Subjects(*_named(structure, table, subject, groupings, advice), random_effects)
     if random_effects is not None:
         chosen = _outermost(groupings, random_effects)
     else:
         chosen = _inferred(structure, groupings, table, time)
-    if chosen is None:
-        return np.arange(len(table)), pd.RangeIndex(len(table))
-    return _numbered(chosen, table)
+    if chosen is not None:
+        return Subjects(*_numbered(chosen, table), random_effects)
+    return Subjects(*_ignored_by_the_model(table, time), [])
+
+
+def _ignored_by_the_model(table: pd.DataFrame, time: str | None) -> tuple[Array, pd.Index]:
+    """Return the table's repeated subjects, whose dependence is then tested; else one per record."""
+    columns = repeated_subjects(table, time)
+    if len(columns) > 1:
+        raise OrdcheckError(
+            f"The model has no subject effects, but the columns {listing(columns)} each look like "
+            "subjects with several records. Name the subject with subject=."
+        )
+    if columns:
+        return read_subjects(table[columns[0]])
+    return np.arange(len(table)), pd.RangeIndex(len(table))
+
+
+def _single_subject(
+    structure: Structure,
+    table: pd.DataFrame,
+    subject: str | None,
+    listed: Sequence[str] | None,
+    groupings: Sequence[Grouping],
+) -> Subjects | None:
+    """Return the one subject of all records, whose effects no grouping can give away."""
+
+    def is_subject(name: str | None) -> bool:
+        if subject is None or name is None:
+            return names_subjects(name)
+        return name == subject or name.startswith(f"{subject}__")
+
+    dims = {
+        name: dim
+        for name, shape in structure.shapes.items()
+        for dim, size in zip(structure.dims(name), shape, strict=True)
+        if name in structure.uses and size == 1 and is_subject(dim)
+    }
+    columns = [name for name in table if is_subject(name) and count(table[name]) == 1]
+    has_several = any(is_subject(name) and name not in columns for name in table) or (
+        subject is None and any(names_subjects(g.dim) for g in groupings)
+    )
+    if has_several or not (dims or columns) or (len(table) == 1 and not dims):
+        return None
+    if listed is None and not dims:
+        raise OrdcheckError(
+            f"All records are of one subject ({columns[0]!r}), so nothing shows which variables are "
+            "its effects. List them with random_effects= (an empty list if there are none)."
+        )
+    effects = list(dims) if listed is None else listed
+    if columns:
+        return Subjects(*read_subjects(table[columns[0]]), effects)
+    dim = next(iter(dims.values()))
+    labels = pd.Index(list(structure.model.coords.get(dim) or [0]), name=dim)
+    return Subjects(np.zeros(len(table), int), labels, effects)
 
 
 def _named(
-    structure: Structure, table: pd.DataFrame, subject: str, groupings: list[Grouping]
+    structure: Structure, table: pd.DataFrame, subject: str, groupings: list[Grouping], advice: str
 ) -> tuple[Array, pd.Index]:
     by_dim = [
         grouping
@@ -56,17 +122,35 @@ def _named(
         codes = np.max([grouping.codes for grouping in by_dim], axis=0)
         return _numbered(replace(by_dim[0], codes=codes), table)
     if subject not in table:
-        dims = dict.fromkeys(g.dim for g in groupings if g.dim)
-        raise OrdcheckError(
-            f"subject={subject!r} is neither a dim that groups the records ({listing(dims)}) nor a "
-            f"column ({listing(table, 20)}). Pass a table that holds it as data=."
-        )
+        return _of_unfollowed_effect(structure, table, subject, groupings, advice)
     codes, labels = read_subjects(table[subject])
-    if not any(_within(g.active, codes) for g in groupings):
-        for g in groupings:
+    followed = [g for g in groupings if g.variable not in dict(structure.hidden)]
+    if not any(_within(g.active, codes) for g in followed):
+        for g in followed:
             if names_subjects(g.dim) or (g.size == len(labels) and structure.is_hierarchical(g)):
                 raise _disagreement(subject, g)
     return codes, labels
+
+
+def _of_unfollowed_effect(
+    structure: Structure, table: pd.DataFrame, dim: str, groupings: list[Grouping], advice: str
+) -> tuple[Array, pd.Index]:
+    """Return the subjects of a dim whose effect does not reach the records one element at a time."""
+    effects = [name for name in structure.vectors if dim in structure.dims(name)]
+    if not effects:
+        dims = dict.fromkeys(g.dim for g in groupings if g.dim)
+        raise OrdcheckError(
+            f"subject={dim!r} is neither a dim that groups the records ({listing(dims)}) nor a "
+            f"column ({listing(table, 20)}). {advice}"
+        )
+    size = structure.shapes[effects[0]][structure.dims(effects[0]).index(dim)]
+    for grouping in filter(None, map(structure.grouping, effects)):
+        if grouping.size == size:
+            return _numbered(replace(grouping, dim=dim, labels=None), table)
+    raise OrdcheckError(
+        f"subject={dim!r} is a dim of {listing(effects)}, but that cannot be followed to the "
+        f"records, so each record's subject is needed as a column. {advice}"
+    )
 
 
 def _disagreement(column: str, grouping: Grouping) -> OrdcheckError:
@@ -148,10 +232,7 @@ def _inferred(
     doubtful = [
         g
         for g in groupings
-        if all(g is not other for other in random)
-        and not names_others(g.dim)
-        and g.size >= largest
-        and (g.size**2 >= structure.size or (g.size >= MANY_GROUPS and not g.dim))
+        if all(g is not other for other in random) and _may_be_subjects(g, largest, table, time)
     ]
     if not random:
         _require_no_doubt(structure, doubtful)
@@ -165,6 +246,24 @@ def _inferred(
             + _WAYS_OUT
         )
     return merged
+
+
+def _may_be_subjects(
+    grouping: Grouping, largest: int, table: pd.DataFrame, time: str | None
+) -> bool:
+    """Tell whether groups with a fixed distribution may be subjects, beside the largest random one."""
+    if names_others(grouping.dim):
+        return False
+    if time in table and grouping.codes.min() >= 0 and follows_time(grouping.codes, table[time]):
+        return True
+    if grouping.size < largest:
+        return False
+    if grouping.size**2 >= len(table) or (grouping.size >= MANY_GROUPS and not grouping.dim):
+        return True
+    shown = repeated_subjects(table, time)
+    if shown:
+        return any(equivalent(table[name], grouping.codes) for name in shown)
+    return grouping.size >= MANY_GROUPS and not names_fixed_levels(grouping.dim)
 
 
 def _require_no_doubt(structure: Structure, doubtful: list[Grouping]) -> None:

@@ -152,6 +152,9 @@ class Opaque:
     def __init__(self, node: Any, inputs: Sequence[Tensor], output: int) -> None:
         self.variables, self._output = variables_of(inputs), output
         self._node = _detached(node)
+        is_product = type(getattr(node.op, "core_op", node.op)).__name__ == "Dot"
+        self.is_regression = is_product and not all(tensor.variables for tensor in inputs)
+        """Whether it multiplies coefficients by a matrix of data."""
         self._inputs = [
             (tensor.value, Program([tensor.at(tensor.ids.ravel())]) if tensor.variables else None)
             for tensor in inputs

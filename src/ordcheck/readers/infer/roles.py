@@ -1,0 +1,70 @@
+"""Proposing the columns that hold the subject, the item, or mere labels."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from ordcheck.fit import Records
+from ordcheck.formula.expr import Array
+from ordcheck.partitions import count, equivalent, joint_codes
+from ordcheck.readers.infer.names import names_fixed_levels, names_identifiers, names_subjects
+
+_NEARLY_ALL = 0.9
+
+
+def holds_labels(column: pd.Series) -> bool:
+    """Tell whether a column could name things: it holds text, or whole numbers."""
+    return column.dtype.kind not in "fmM" or (column.dtype.kind == "f" and (column % 1 == 0).all())
+
+
+def twins(table: pd.DataFrame, values: Array) -> list[str]:
+    """Return the columns that divide the records just as some values do."""
+    head = slice(200)  # rules out most of a wide table cheaply
+    alike = (name for name in table if equivalent(table[name].iloc[head], values[head]))
+    return [name for name in alike if equivalent(table[name], values)]
+
+
+def follows_time(groups: Array | pd.Series, times: pd.Series) -> bool:
+    """Tell whether groups are each seen once at each of several shared times, as subjects are."""
+    size = len(times)
+    repeated = max(count(groups), count(times)) <= size / 1.5
+    return repeated and count(joint_codes([groups, times], size)) > _NEARLY_ALL * size
+
+
+def repeated_subjects(table: pd.DataFrame, time: str | None) -> list[str]:
+    """Return the columns that show subjects with several records, each division once."""
+    labels = [name for name in table if name != time and holds_labels(table[name])]
+    found = [n for n in labels if names_subjects(n) and 1 < count(table[n]) < len(table)]
+    if not found and time in table and not any(map(names_subjects, labels)):
+        unnamed = (name for name in labels if not names_fixed_levels(name))
+        found = [name for name in unnamed if follows_time(table[name], table[time])]
+    found = [name for name in found if table[name].notna().all()]
+    return [
+        n for i, n in enumerate(found) if not any(equivalent(table[n], table[m]) for m in found[:i])
+    ]
+
+
+def find_item(records: Records, inputs: Iterable[Array]) -> tuple[str | None, Array | None]:
+    """Return what tells the records of one visit apart: its column, if any, and its codes."""
+    if records.times is None:
+        return None, None
+    size, visit = len(records), joint_codes([records.subject, records.times], len(records))
+    if count(visit) == size:
+        return None, None
+    few_levels = 2 * np.bincount(visit).max()
+    columns = [(name, records.table[name]) for name in records.table]
+    for name, values in [*columns, *((None, x) for x in inputs)]:
+        if count(values) <= few_levels and count(joint_codes([visit, values], size)) > 0.98 * size:
+            return name, pd.factorize(values, use_na_sentinel=False)[0]
+    return None, pd.Series(visit).groupby(visit).cumcount().to_numpy()
+
+
+def label_columns(records: Records, grouping: Iterable[str]) -> frozenset[str]:
+    """Return the numeric columns that only name things, given those that select coefficients."""
+    table = records.table
+    named = [*filter(names_identifiers, table), *grouping]
+    numeric = (n for n in named if n in table and table[n].dtype.kind in "iuf")
+    return frozenset(n for n in numeric if n != records.time and holds_labels(table[n].dropna()))
