@@ -22,7 +22,7 @@ from ordcheck.formula.program import Block
 
 LEVELS = ("conditional", "marginal", "sequential", "held_out")
 INTEGRATED_LEVELS = LEVELS[1:]
-NO_MODEL = "there is no model to compare it and the formulas with."
+NO_MODEL = "there is no model to compare it with."
 PASS_A_TABLE = "Pass a table that holds it as data= to the reader."
 
 

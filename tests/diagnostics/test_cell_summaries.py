@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
-from support.cohort import LEVELS, fixed_fit, flat, read, standard
+from support.cohort import LEVELS, exact_posterior, fixed_fit, flat, read, simulate, standard
 
 import ordcheck as oc
 
@@ -207,3 +207,35 @@ def test_refusals(keywords):
     fit = read(idata, table.assign(level=table.arm, fitted_share=table.arm, x_lower=table.arm))
     with pytest.raises(oc.OrdcheckError):
         oc.residual_summary(fit, **keywords)
+
+
+def test_a_numpy_count_of_bins():
+    fit = standard()[2]
+    for by in "x", ["x", "arm"]:
+        assert oc.residual_summary(fit, by, bins=np.int64(3), **ONE).sizes["x"] == 3
+
+
+@pytest.mark.parametrize(("by", "bins"), [("x", 4), (["x", "arm"], {"x": 4})])
+def test_bins_are_not_ignored_beside_smooth(by, bins):
+    with pytest.raises(oc.OrdcheckError, match="smooth="):
+        oc.residual_summary(standard()[2], by, bins=bins, smooth=True, **ONE)
+
+
+def test_an_unused_column_changes_no_seeded_result():
+    table = simulate(10, 2, items=4).assign(x=0.0)
+    idata, other = exact_posterior(table), table.assign(unused=np.arange(len(table))[::-1])
+    results = [oc.quantile_residuals(read(idata, t), **ONE) for t in (table, other)]
+    np.testing.assert_array_equal(*results)
+
+
+@pytest.mark.parametrize("kind", ["cumulative", "category"])
+def test_the_band_of_a_long_scale_is_that_of_its_binomials(kind):
+    """With the parameters known, each cell's SD is sqrt(p (1 - p) / n), up to a common factor."""
+    cuts = special.logit(np.arange(1, 41) / 41)
+    fit = fixed_fit(np.arange(82_000) % 41, cuts, arm=np.arange(82_000) // 41_000)
+    result = oc.residual_summary(fit, "arm", kind=kind, **ONE)
+    p, width = mean(result.predicted), np.ptp(result.simultaneous_band.to_numpy(), axis=-1)
+    factor = width / 2 / np.sqrt(p * (1 - p) / 41_000)
+    assert_allclose(factor, factor.mean(), rtol=1e-3)
+    independent = special.ndtri(0.5 + 0.95 ** (1 / 82) / 2)
+    assert factor.mean() == pytest.approx(independent if kind == "category" else 3.1, abs=0.1)

@@ -195,7 +195,7 @@ def test_an_oversize_result_is_refused_before_any_work(name, monkeypatch):
     monkeypatch.setattr(streaming, "stream", lambda *_: pytest.fail("the work began"))
     with pytest.raises(oc.OrdcheckError, match=r"\d GB.*num_samples.*chunk"):
         PER_RECORD[name](fit)
-    assert "pilot" not in fit.cache, "a rule was chosen first, which is slow at such a size"
+    assert set(fit.cache) <= {"ranks"}, "a rule was chosen first, which is slow at such a size"
 
 
 @pytest.mark.parametrize("reader", ["from_pymc", "from_arviz"])

@@ -9,7 +9,7 @@ import pytest
 import xarray as xr
 from scipy import special
 from support.cohort import exact_posterior, read, simulate
-from support.posterior import groups_of
+from support.posterior import edited, groups_of
 
 import ordcheck as oc
 
@@ -65,3 +65,28 @@ def test_a_predictive_plot_runs():
     (number,) = set(plt.get_fignums()) - before
     assert plt.figure(number).axes[0].has_data()
     plt.close(number)
+
+
+def test_records_are_never_weighted_by_every_subject():
+    result = oc.to_arviz(read(posterior(), TABLE), num_samples=100)
+    calls = [lambda x: az.loo_pit(x, y="y")]
+    if not az.__version__.startswith("0."):
+        calls = [az.loo_pit, az.loo_expectations, az.loo_metrics]
+    for call in calls:
+        with pytest.raises(ValueError, match=r"coordinate 'subject'|same shape"):
+            call(result)
+
+
+def test_loo_takes_the_result_of_a_chunked_posterior():
+    chunked = edited(posterior(), posterior=lambda group: group.chunk(draw=50))
+    lazy, eager = (
+        az.loo(oc.to_arviz(read(x, TABLE)), pointwise=True) for x in (chunked, posterior())
+    )
+    np.testing.assert_allclose(lazy.pareto_k, eager.pareto_k)
+
+
+def test_the_container_can_be_saved(tmp_path):
+    result = oc.to_arviz(read(posterior(), TABLE), num_samples=10)
+    result.to_netcdf(tmp_path / "result.nc")
+    saved = groups_of(az.from_netcdf(tmp_path / "result.nc"))["posterior_predictive"]
+    np.testing.assert_array_equal(saved.y, groups_of(result)["posterior_predictive"].y)

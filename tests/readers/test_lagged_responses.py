@@ -7,6 +7,7 @@ import pymc as pm
 import pytest
 from support.handmade import read_intercept
 from support.posterior import edited, trace_of
+from support.small import CUTS, Z, assert_marginal, averaged, visits, with_covariate
 from support.specimen import BambiSpecimen, cutpoints, probabilities
 from support.trial import Trial
 from support.zoo import lagged
@@ -154,3 +155,61 @@ def test_an_item_that_is_much_harder_is_not_a_lag():
     noise = np.random.default_rng(1).logistic(size=len(table))
     y = np.digitize(4 * table.item - 2 + noise, [-1.5, 0, 1.5])
     assert not is_taken_for_lagged(table.assign(x=table.item, y=y))
+
+
+def driven(rule, effect=0.5, run_in=0, size=100, seed=1):
+    """Return a table whose `x` is `rule(earlier responses, last x, visit)`, without its run-in."""
+    rng = np.random.default_rng(seed)
+    b, y, x = rng.normal(0, 1.5, size), np.zeros((size, 0), int), np.zeros((size, 1))
+    for j in range(6 + run_in):
+        x = np.column_stack([x, rule(y, x[:, -1], j) + np.zeros(size)])
+        y = np.column_stack([y, np.digitize(b + effect * x[:, -1] + rng.logistic(size=size), CUTS)])
+    return visits(size, range(6)).assign(x=x[:, 1 + run_in :].ravel(), y=y[:, run_in:].ravel())
+
+
+SUMMARIES = {
+    "exponential average": lambda y, x, j: (x + y[:, -1]) / 2 if j else 0,
+    "mean": lambda y, x, j: y.mean(axis=1) if j else 0,
+    "three visits back": lambda y, x, j: y[:, -3] if j > 2 else 0,
+    "titrated dose": lambda y, x, j: (x + np.sign(1.5 - y[:, -1])).clip(0, 3) if j else 1,
+}
+
+
+@pytest.mark.parametrize("run_in", [0, 2])
+@pytest.mark.parametrize("name", SUMMARIES)
+def test_summaries_of_the_history_are_found_and_remembered(name, run_in):
+    table = driven(SUMMARIES[name], run_in=run_in)
+    fit = with_covariate(table, table.x)
+    assert fit.design.lagged == ("x",)
+    for own in fit, fit.with_data(table[3:5]):
+        with pytest.raises(oc.OrdcheckError, match=r"predict x.*lagged=\[\]"):
+            probabilities(own, "marginal")
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("effect", [3, 8])
+def test_a_crossover_with_a_strong_effect_is_no_lag(effect, seed):
+    table = driven(lambda y, x, j: (np.arange(100) + j) % 3 - 1, effect, seed=seed)
+    fit = with_covariate(table, table.x)
+    assert_marginal(fit, averaged(Z[:, None] + table.x.to_numpy() / 2))
+
+
+def test_an_item_index_in_six_rows_is_no_lag():
+    table = pd.DataFrame(
+        {"patient": [0, 0, 1, 1, 2, 2], "week": 0, "x": [0, 1] * 3, "y": [0, 3] * 3}
+    )
+    assert with_covariate(table, table.x).design.lagged == ()
+
+
+def test_the_keyword_overrides_the_test_both_ways():
+    table = driven(SUMMARIES["mean"]).assign(noise=np.random.default_rng(0).normal(size=600))
+    assert_marginal(
+        with_covariate(table, table.x, lagged=[]), averaged(Z[:, None] + table.x.to_numpy() / 2)
+    )
+    for fit in (
+        with_covariate(table, table.noise, lagged=["noise"]),
+        with_covariate(table, table.noise, container="earlier", lagged=["earlier"]),
+    ):
+        assert "(as stated)" in repr(fit)
+        with pytest.raises(oc.OrdcheckError, match="is lagged"):
+            probabilities(fit, "held_out")

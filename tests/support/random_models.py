@@ -47,17 +47,19 @@ class RandomModel:
     draws: dict
 
     @classmethod
-    def of(cls, seed, n_draws=12, most_further=2):
+    def of(cls, seed, draws, most_visits):
+        """Draw a model; `draws` and `most_visits` are for one, two and three effects."""
         rng = np.random.default_rng(seed)
         link, shape = str(rng.choice(list(LINKS))), str(rng.choice(list(SHAPES)))
-        further = min(int(rng.choice(3, p=[0.55, 0.35, 0.1])), most_further)
+        further = int(rng.choice(3, p=[0.55, 0.35, 0.1]))
+        n_draws = draws[further]
         size, n_items = int(rng.choice([2, 3, 5, 11])), int(rng.choice([1, 1, 2]))
         cutpoints = np.sort(rng.uniform(-2, 2, (n_items, size - 1)))
         if n_items > 1 and size > 2:
             pad, end = rng.choice([30, 500, 1e9, np.inf]), rng.choice([0, -1])
             cutpoints[0, end] = pad if end else -pad
 
-        visits = int(rng.choice([[1, 2, 5, 30, 120], [1, 2, 5, 12, 25], [1, 2, 3, 5, 7]][further]))
+        visits = min(int(rng.choice([1, 2, 5, 12, 120])), most_visits[further])
         who, visit, item = np.indices((2, visits, n_items)).reshape(3, -1)
         table = pd.DataFrame({"id": who, "t": (visit + 1) / visits, "kind": item})
         table["x"] = rng.choice([-1.0, 0.0, 1.5], len(table))
@@ -66,7 +68,7 @@ class RandomModel:
         typical = {"a": 3, "h": rng.choice([1, 4]), "sd": rng.choice([0.3, 1, 2.5])}
         typical |= {"sd1": rng.choice([0.3, 1.2]), "sd2": 0.7}
         draws = {k: x * np.exp(spread * rng.normal(size=n_draws)) for k, x in typical.items()}
-        draws["a"], draws["sd1"] = draws["a"].clip(max=6), draws["sd1"].clip(max=3)
+        draws |= {k: draws[k].clip(max=most) for k, most in {"a": 6, "sd": 6, "sd1": 3}.items()}
         draws["c"] = rng.uniform(0, 1) + spread * rng.normal(size=n_draws)
         draws["w"] = draws["sd"] * (0.1 + np.abs(draws["c"]))
         model = cls(link, shape, further, table, cutpoints, draws)
@@ -74,13 +76,18 @@ class RandomModel:
         # Responses follow the first draw, except that a subject may change halfway.
         z = rng.normal(size=(1 + further, 1, 2))[..., who]
         z = z + rng.choice([0, 0, 1.5]) * (table.t.to_numpy() > 0.5)
-        cdf = np.exp(LINKS[link][0](model.link_arguments(0, z, table)[0]))
+        with np.errstate(all="ignore"):
+            cdf = np.exp(LINKS[link][0](model.link_arguments(0, z, table)[0]))
         table["y"] = (rng.random((len(table), 1)) > cdf).sum(axis=1)
         return model
 
     def __str__(self):
         shape = f"{self.shape} + {self.further}"
         return f"{self.link}, {shape}, {len(self.table)} records, {self.cutpoints.shape} cutpoints"
+
+    def default_tolerance(self, quantity):
+        tight = quantity == "marginal" or (quantity == "log-likelihood" and self.further < 2)
+        return 1e-4 if tight else 1e-3
 
     def predictor(self, v):
         others = [lambda: v.b1, lambda: v.b2 * v.t][: self.further]
@@ -90,7 +97,9 @@ class RandomModel:
         return np.exp(np.tanh(v.u / 2)) if self.shape == "spread" else 1
 
     def fit(self):
-        effects = dict(zip(["u", "b1", "b2"][: 1 + self.further], ["sd", "sd1", "sd2"], strict=False))
+        effects = dict(
+            zip(["u", "b1", "b2"][: 1 + self.further], ["sd", "sd1", "sd2"], strict=False)
+        )
         idata = draws_of(
             shape=(1, len(self.draws["a"])), cuts=("item cut", self.cutpoints), **self.draws
         )
@@ -114,25 +123,29 @@ class RandomModel:
         cutpoints = self.cutpoints[rows.kind] * np.asarray(self.stretch(v))[..., None]
         return cutpoints - (self.predictor(v) + 0 * v.t)[..., None]
 
-    def grid(self, draw):
+    def grid(self, draw, fineness):
         """Return nodes (effect, node, 1) and log weights: Gauss-Legendre panels by trapezoids."""
         v = Names({name: x[draw] for name, x in self.draws.items()})
         reach, panels = [(16, 900), (9, 130), (6.5, 32)][self.further]
         breaks = np.array(SHAPES[self.shape][1](v)) / v.sd
-        edges = np.union1d(np.linspace(-reach, reach, panels + 1), breaks.clip(-reach, reach))
+        edges = np.union1d(
+            np.linspace(-reach, reach, int(fineness * panels) + 1), breaks.clip(-reach, reach)
+        )
         points, weights = special.roots_legendre(4)
         widths = np.diff(edges)[:, None] / 2
         axes = [(edges[:-1, None] + widths * (points + 1)).ravel()]
-        axes += [np.linspace(-reach, reach, [0, 171, 45][self.further])] * self.further
+        axes += [
+            np.linspace(-reach, reach, int(fineness * [0, 171, 45][self.further]))
+        ] * self.further
         z = np.reshape(np.meshgrid(*axes, indexing="ij"), (len(axes), -1))
         log_widths = np.repeat(np.log(widths * weights).ravel(), z.shape[1] // len(axes[0]))
         return z[..., None], special.log_softmax(log_widths - (z**2).sum(axis=0) / 2)
 
-    def truth(self):
+    def truth(self, fineness=1):
         """Return each level as (draw, record, cutpoint), and log-likelihoods (draw, subject)."""
         draws = []
         for draw in range(len(self.draws["a"])):
-            grid = self.grid(draw)
+            grid = self.grid(draw, fineness)
             parts = [self.subject_truth(draw, rows, *grid) for _, rows in self.table.groupby("id")]
             draws.append({key: np.concatenate([x[key] for x in parts]) for key in parts[0]})
         return {key: np.array([x[key] for x in draws]) for key in draws[0]}

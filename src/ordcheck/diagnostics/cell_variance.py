@@ -108,10 +108,9 @@ def _block_covariance(
     layout: Layout, predictor: Predictor, random: Randomness, weights: Any, block: Block
 ) -> list[Array]:
     """Return V_rep, summed over draws, under fixed weights or else each draw's own cells."""
-    prediction, replicate, after = predictor.predict(block), None, None
+    prediction, after = predictor.predict(block), None
     if predictor.units is not None:
         prediction = predictor.replicate(block, prediction, random)
-        replicate = prediction.y
     if weights is not None:
         matrix = sparse.vstack([weights] * len(block.ids), format="csr")
     else:
@@ -122,9 +121,19 @@ def _block_covariance(
             after = layout.blending.toarray() / counts[0].clip(1e-300)
     entries = np.diff(matrix.indptr)
 
-    def terms(y: Array | int) -> Any:
-        residuals = np.repeat(layout.residuals(prediction, y).ravel(), entries)
-        return _by_runs(matrix, layout.n_columns, matrix.data * residuals)
+    def weigh(values: Array) -> Any:
+        return _by_runs(matrix, layout.n_columns, matrix.data * np.repeat(values.ravel(), entries))
 
-    v_rep = sums.replicate_covariance(terms, prediction, replicate, predictor.units)
+    column = np.arange(layout.n_columns).repeat(layout.n_cells)
+    if layout.kind == "cumulative":
+        v_rep = sums.cumulative_covariance(weigh, prediction.cumulative, column)
+    elif layout.kind == "category":
+        v_rep = sums.category_covariance(weigh, prediction.categories, column)
+    else:
+        v_rep = sums.enumerated_covariance(
+            lambda k: weigh(layout.residuals(prediction, k)), prediction.categories
+        )
+    if predictor.units is not None:
+        replicated = weigh(layout.residuals(prediction, prediction.y))
+        v_rep += sums.covariance_within_units(replicated, predictor.units)
     return [v_rep if after is None else after.T @ v_rep @ after]

@@ -7,9 +7,10 @@ from typing import Any, Unpack
 import numpy as np
 import xarray as xr
 
-from ordcheck.diagnostics.per_draw import PerDraw
+from ordcheck.diagnostics.per_draw import PerDraw, require_memory
 from ordcheck.diagnostics.per_record import subject_log_likelihood
 from ordcheck.diagnostics.run import Options, Run
+from ordcheck.fit import Records
 from ordcheck.formula.expr import Array
 from ordcheck.formula.program import Block
 from ordcheck.integration.randomness import Randomness, Seed
@@ -34,7 +35,13 @@ def to_arviz(
     InferenceData or DataTree
         Of the kind that was read, with the groups ``posterior``, ``observed_data`` and
         ``posterior_predictive`` (codes 0..K-1), and ``log_likelihood`` by subject unless the
-        effects cannot be integrated.
+        effects cannot be integrated. It is held in memory, even if the posterior is in Dask chunks.
+
+    Notes
+    -----
+    ArviZ's functions that weight each record by its own log-likelihood, such as ``loo_pit`` and
+    ``loo_expectations``, raise an error unless every record is its own subject. Their counterpart
+    here is the held-out level.
     """
     run = Run.of(fit, options)
     records, random = run.fit.records, Randomness.of(run.fit, random_seed)
@@ -44,14 +51,33 @@ def to_arviz(
     def fill(block: Block, out: Array) -> None:
         out[:] = predictor.replicate(block, predictor.predict(block), random).y
 
+    posterior = run.fit.draws.posterior.isel(draw=run.kept)
+    if run.fit.draws.is_lazy:  # ArviZ's statistics take no Dask arrays
+        require_memory("The container", posterior.nbytes // 8 + len(run.ids) * len(records))
     obs = {"obs": records.obs}
-    replicates = PerDraw(run, records.response, obs, np.int16).filled(fill, predictor.cost)
+    replicates = (
+        PerDraw(run, records.response, obs, np.int16).filled(fill, predictor.cost).compute()
+    )
     groups = {
-        "posterior": run.fit.draws.posterior.isel(draw=run.kept),
+        "posterior": posterior.compute(),
         "observed_data": xr.Dataset({records.response: ("obs", records.y.copy())}, obs),
         "posterior_predictive": replicates.to_dataset().assign_attrs(run.attrs([name]), level=name),
     }
     if run.fit.population:
         options.pop("model", None)
-        groups["log_likelihood"] = subject_log_likelihood(run.fit, **options).to_dataset()
+        by_subject = subject_log_likelihood(run.fit, **options).compute()
+        groups |= _with_log_likelihood(groups["posterior_predictive"], by_subject, records)
     return run.fit.container(groups)
+
+
+def _with_log_likelihood(
+    replicates: xr.Dataset, by_subject: xr.DataArray, records: Records
+) -> dict[str, xr.Dataset]:
+    """Return groups that ArviZ either matches record by record, or refuses to combine."""
+    if not records.subjects.name:
+        by_record = by_subject.rename(subject="obs").assign_coords(obs=records.obs)
+        return {"log_likelihood": by_record.to_dataset()}
+    # ArviZ would weight every record by every subject. Two indexes of one name cannot be aligned.
+    subjects = "obs", by_subject["subject"].to_numpy()[records.subject]
+    indexed = replicates.assign_coords(subject=subjects).set_xindex("subject")
+    return {"posterior_predictive": indexed, "log_likelihood": by_subject.to_dataset()}

@@ -116,7 +116,8 @@ class Run:
 
     def blocks(self, cost: int) -> list[Array]:
         """Cut the draws into blocks, given the evaluations that one draw takes."""
-        return streaming.cut_into_blocks(self.ids, len(self.fit.records), cost)
+        records = self.fit.records
+        return streaming.cut_into_blocks(self.ids, len(records) * len(records.categories), cost)
 
     def stream(
         self, function: Callable[[Block], Result], cost: int, label: str

@@ -69,6 +69,11 @@ def is_quantity(column: pd.Series) -> bool:
     return column.dtype.kind in "iufmM"
 
 
+def finite(column: pd.Series) -> pd.Series:
+    """Return a column in which infinity is missing: it has no place on an axis or in a bin."""
+    return column.where(np.isfinite(column)) if column.dtype.kind == "f" else column
+
+
 def storable(column: pd.Series) -> Array:
     """Return a column as an array that netCDF can hold: numbers, naive dates, or text."""
     if isinstance(column.dtype, pd.DatetimeTZDtype):
@@ -99,7 +104,9 @@ def stratify(records: Records, by: str | Sequence[str] | None, bins: Bins = None
         return [stratum(records.column(name), bins.get(name)) for name in names]
     columns = [records.column(name) for name in names]
     # One rule for several variables is meant for those with more values than it has bins.
-    size = bins if isinstance(bins, int) else 0 if bins is None else len(bins) - 1
+    if bins is not None and not np.ndim(bins):
+        require_count("bins", bins)
+    size = 0 if bins is None else np.size(bins) - 1 if np.ndim(bins) else bins
     binned = [is_quantity(c) and c.nunique() > size for c in columns]
     return [
         stratum(c, bins if b or len(names) == 1 else None)
@@ -119,7 +126,7 @@ def stratum(column: pd.Series, bins: Any = None) -> Stratum:
         if (codes < 0).any():
             codes, labels = np.where(codes < 0, len(labels), codes), np.append(labels, "missing")
         return Stratum(name, codes, labels)
-    known = column.notna().to_numpy()
+    known = finite(column).notna().to_numpy()
     values = storable(column[known])
     if not len(values):
         raise OrdcheckError(f"{name!r} is missing in every record.")

@@ -24,10 +24,12 @@ from ordcheck.integration.randomness import Randomness, Seed
 _SMOOTH_POINTS, _SMOOTH_WIDTH = 30, 0.1
 
 
-def _settings(run: Run, ci_prob: float | None, envelope_prob: float, seed: Seed) -> Settings:
+def _settings(
+    run: Run, by: Any, ci_prob: float | None, envelope_prob: float, seed: Seed
+) -> Settings:
     """Check a summary's shared arguments."""
     probabilities = probability("ci_prob", ci_prob), probability("envelope_prob", envelope_prob)
-    return Settings(*probabilities, Randomness.of(run.fit, seed))
+    return Settings(*probabilities, Randomness.of(run.fit, seed, strata.as_names(by)))
 
 
 def calibration(
@@ -79,7 +81,7 @@ def calibration(
     rule = _prediction_bins(by_name.pop("bin", 10))
     parts = strata.stratify(run.fit.records, by, by_name)
     layout = _calibration_layout(run.fit.records, parts, rule, isotonic=method == "isotonic")
-    settings = _settings(run, ci_prob, envelope_prob, random_seed)
+    settings = _settings(run, by, ci_prob, envelope_prob, random_seed)
     result = run.over_levels(level, partial(summarise, run, layout, settings))
     if isinstance(rule, int):  # ties leave fewer bins
         counts = result["n_records"]
@@ -157,7 +159,8 @@ def residual_summary(
         For ``"quantile"`` the randomization is averaged out, and ``predicted`` is 0.
     bins : int, sequence or mapping, optional
         A count or edges, or those by name. By default a variable with over 12 values gets 8 bins
-        of similar counts. Records that lack a number or date are left out.
+        of similar counts. Records that lack a finite number or a date are left out. With `smooth`,
+        it is for the other variables.
     smooth : bool or float
         Smooth along the first name in `by` with a Gaussian kernel, whose SD is this share of the
         variable's range (``True`` is 0.1). Counts are then sums of the kernel's weights.
@@ -188,7 +191,7 @@ def residual_summary(
         layout = _smooth_layout(run, strata.as_names(by), kind, bins, smooth)
     else:
         layout = Layout.fixed(records, strata.stratify(records, by, bins), kind)
-    settings = _settings(run, ci_prob, envelope_prob, random_seed)
+    settings = _settings(run, by, ci_prob, envelope_prob, random_seed)
     result = run.over_levels(level, partial(summarise, run, layout, settings))
     return result.assign_attrs(smooth=float(_SMOOTH_WIDTH if smooth is True else smooth))
 
@@ -200,6 +203,12 @@ def _smooth_layout(
     records, width = run.fit.records, _SMOOTH_WIDTH if smooth is True else smooth
     if not names or not strata.is_quantity(records.column(names[0])) or not width > 0:
         raise OrdcheckError("smooth needs a positive width, and numbers or dates first in by=.")
+    along = bins.get(names[0]) if isinstance(bins, Mapping) else None if names[1:] else bins
+    if along is not None:
+        raise OrdcheckError(
+            f"smooth= takes the place of bins along {names[0]!r}. Give one or the other; bins may "
+            "still cut the other variables in by=."
+        )
     (fine,) = strata.stratify(records, names[0], _SMOOTH_POINTS)
     others = strata.stratify(records, names[1:], bins)
     layout = Layout.fixed(records, [replace(fine, bounds=None), *others], kind)

@@ -17,12 +17,16 @@ from scipy import sparse, special
 
 from ordcheck.diagnostics.run import Run
 from ordcheck.formula.expr import Array
-from ordcheck.integration.prediction import Prediction
 from ordcheck.integration.streaming import one_blas_thread
 
 FITTED_SHARE = 0.1
 """A direction that keeps less than this share of its variance has been fitted by the model."""
+Weigh = Callable[[Array], Any]
+"""Turns values by draw, record and column into what each adds to the sums: a matrix, dense or
+sparse, with a row per draw and record. Covariances of such sums are totals over the draws."""
 _BAND_SIMULATIONS = 4000
+_LONG_ROW, _BLOCK_ROWS = 20, 600
+_CERTAIN = 1e-12  # a smaller share of the largest variance is rounding: that sum cannot vary
 _ALLOWANCE = 1.06  # real sums have longer tails than the normal, out where small p-values lie
 
 
@@ -32,25 +36,33 @@ def covariance_run(run: Run, *, simulated: bool) -> Run:
     return run.thinned(int(np.clip((120_000 if simulated else 15_000) // records, 8, 400)))
 
 
-def replicate_covariance(
-    terms: Callable[[Array | int], Any],
-    prediction: Prediction,
-    replicate: Array | None,
-    units: Array | None,
-) -> Array:
-    """Return V_rep, summed over a block's draws.
+def cumulative_covariance(weigh: Weigh, cumulative: Array, cutpoint: Array) -> Array:
+    """Return the records' own part of V_rep, for sums of cumulative residuals.
 
-    `terms(y)` is what each record adds to the sums if the responses are `y`: a matrix, dense or
-    sparse, with a row per draw and record. A record's own variance is exact. Covariances within a
-    unit of dependent records come from one replicate per draw.
+    For k <= l, the covariance of I(Y <= k) and I(Y <= l) is F_k (1 - F_l). `cutpoint` says which
+    one each sum is of.
     """
-    p = prediction.categories
-    weights = np.sqrt(p).reshape(-1, p.shape[-1])
-    total = sum(_gram(_scale_rows(terms(k), weights[:, k])) for k in range(p.shape[-1]))
-    if units is not None and replicate is not None:
-        simulated = terms(replicate)
-        total = total + _gram(summing(units, len(p)) @ simulated) - _gram(simulated)
-    return np.asarray(total)
+    products = _cross(weigh(cumulative), weigh(1 - cumulative))
+    return np.where(cutpoint[:, None] <= cutpoint, products, products.T)
+
+
+def category_covariance(weigh: Weigh, p: Array, category: Array) -> Array:
+    """Return the records' own part of V_rep, for sums of category residuals: a multinomial's."""
+    own = weigh(p)
+    return np.where(category[:, None] == category, _cross(own, weigh(1 - p)), -_cross(own, own))
+
+
+def enumerated_covariance(terms: Callable[[int], Any], p: Array) -> Array:
+    """Return the records' own part of V_rep, from what they add to the sums in each category."""
+    roots = np.sqrt(p).reshape(-1, p.shape[-1])
+    scaled = (_scale_rows(terms(k), roots[:, k]) for k in range(p.shape[-1]))
+    return np.sum([_cross(matrix, matrix) for matrix in scaled], axis=0)
+
+
+def covariance_within_units(replicated: Any, units: Array) -> Array:
+    """Return the part of V_rep from pairs of dependent records, given one replicate's terms."""
+    by_unit = summing(units, replicated.shape[0] // len(units)) @ replicated
+    return _cross(by_unit, by_unit) - _cross(replicated, replicated)
 
 
 def summing(groups: Array, draws: int) -> Any:
@@ -68,9 +80,23 @@ def _scale_rows(matrix: Any, factors: Array) -> Any:
     return matrix
 
 
-def _gram(matrix: Any) -> Array:
-    product = matrix.T @ matrix
-    return product.toarray() if sparse.issparse(product) else product
+def _cross(first: Any, second: Any) -> Array:
+    """Return first.T @ second, for matrices that are dense, or sparse in the same places."""
+    if not sparse.issparse(first):
+        return first.T @ second
+    n_rows, n_sums = first.shape
+    if first.nnz < _LONG_ROW * n_rows:
+        return (first.T @ second).toarray()
+    # On a long scale, rows of the same cell fill a dense block, and are multiplied as one.
+    middles = first.indices.take((first.indptr[:-1] + first.indptr[1:]) // 2, mode="clip")
+    total = np.zeros((n_sums, n_sums))
+    for rows in np.array_split(np.argsort(middles, kind="stable"), -(-n_rows // _BLOCK_ROWS)):
+        left = first[rows]
+        used = np.flatnonzero(np.bincount(left.indices, minlength=n_sums))
+        left = left[:, used].toarray()
+        right = left if second is first else second[rows][:, used].toarray()
+        total[np.ix_(used, used)] += left.T @ right
+    return total
 
 
 def effective_draws(sums: Array) -> Array:
@@ -103,9 +129,12 @@ class Reference:
         cls, sums: Array, v_rep: Array, *, external: bool, ess: float | None = None
     ) -> Reference:
         """Decompose V_rep and the covariance of `sums`, an array (chain, draw, sum)."""
-        scale = np.sqrt(np.maximum(np.diag(v_rep), 1e-300))
-        size, axes = np.linalg.eigh(v_rep / np.outer(scale, scale))
+        variances = np.diag(v_rep)
+        varies = variances > _CERTAIN * variances.max(initial=0)
+        scale = np.sqrt(np.where(varies, variances, 1))
+        size, axes = np.linalg.eigh(v_rep * np.outer(varies / scale, varies / scale))
         keep = size > 1e-6
+        axes = axes * varies[:, None]
         whiten = axes[:, keep] / np.sqrt(size[keep]) / scale[:, None]
         white = sums @ whiten
         centred = (white - white.mean(axis=(0, 1))).reshape(np.prod(sums.shape[:2]), keep.sum())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,6 @@ import pandas as pd
 from ordcheck.fit import Fit
 from ordcheck.formula.expr import Array, record_inputs
 from ordcheck.formula.program import Block
-from ordcheck.partitions import count, joint_codes
 
 Seed = int | np.random.Generator | None
 QUANTILES, RESPONSES, EFFECTS, NODES = range(4)
@@ -25,11 +25,14 @@ class Randomness:
     subject_rank: Array
 
     @classmethod
-    def of(cls, fit: Fit, seed: Seed) -> Randomness:
-        """Seed the streams for a fit."""
+    def of(cls, fit: Fit, seed: Seed, by: Sequence[str] = ()) -> Randomness:
+        """Seed the streams for a fit; the columns `by` order records that are otherwise alike."""
         if "ranks" not in fit.cache:
             fit.cache["ranks"] = _canonical_ranks(fit)
-        return cls(int(np.random.default_rng(seed).integers(2**63)), *fit.cache["ranks"])
+        kind, subject_rank = fit.cache["ranks"]
+        further = [pd.factorize(fit.records.column(name), sort=True)[0] for name in by]
+        record_rank = np.argsort(np.lexsort([*further, kind]))
+        return cls(int(np.random.default_rng(seed).integers(2**63)), record_rank, subject_rank)
 
     def generators(self, block: Block, purpose: int) -> list[np.random.Generator]:
         """Return a generator for each draw."""
@@ -44,15 +47,17 @@ class Randomness:
 
 
 def _canonical_ranks(fit: Fit) -> tuple[Array, Array]:
+    """Rank records and subjects by what the model knows of them; records alike in that tie."""
     records = fit.records
     form = fit.population.form if fit.population else fit.fitted
-    inputs = list(record_inputs(form.terms if form else ()).values())[:16]
+    inputs = record_inputs(form.terms if form else ()).values()
     times = [] if records.times is None else [records.times]
     labels = records.subjects.astype(str) if records.subjects.dtype == object else records.subjects
     subject_rank = np.argsort(labels.argsort())
     subjects = [subject_rank[records.subject]] if records.subjects.name else []
-    keys = [records.y, *inputs, *times, *subjects]
-    if count(joint_codes(keys[::-1], len(records))) < len(records):
-        keys.insert(0, pd.util.hash_pandas_object(records.table, index=False).to_numpy())
-    order = np.lexsort(keys)
-    return np.argsort(order), subject_rank
+    rank = np.zeros(len(records), int)
+    for key in [*subjects, *times, *reversed(inputs), records.y]:
+        if rank.max() < len(records) - 1:
+            own = np.unique(key, return_inverse=True)[1]
+            rank = np.unique(rank * len(records) + own, return_inverse=True)[1]
+    return rank, subject_rank

@@ -22,6 +22,7 @@ from ordcheck.integration.ladder import Ladder, Resolution, SubjectRule
 
 PILOT_DRAWS = 8
 _TRUNCATION_SHARE = 1 / 3  # of the tolerance: beyond it the rule is widened
+_PILED_ON_RIM = 0.1  # with this much at its edge, a rule's copies differ however fine they are
 _MAX_VALUES = 2**26  # for one subject at one draw, which is what must fit in memory
 _VALUES_BETWEEN_CHECKS = 2**23  # so that an integral out of reach is refused after little work
 
@@ -124,7 +125,8 @@ class Refinement:
             if done.all():
                 continue
             wider = ~(truncation <= _TRUNCATION_SHARE * self.tolerance)
-            finer = ~(coarseness <= (1 - _TRUNCATION_SHARE) * self.tolerance) | ~wider
+            coarse = ~(coarseness <= (1 - _TRUNCATION_SHARE) * self.tolerance)
+            finer = ~wider | (coarse & ~(truncation > _PILED_ON_RIM))
             for step in (1, 0), (0, 1), (1, 1):
                 chosen = ~done & (finer == step[0]) & (wider == step[1])
                 if chosen.any():

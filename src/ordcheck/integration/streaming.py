@@ -19,7 +19,7 @@ from ordcheck.formula.expr import Array
 from ordcheck.formula.program import Block
 
 Result = TypeVar("Result")
-_RECORDS_PER_BLOCK, _NODES_PER_BLOCK, _MAX_DRAWS = 2**17, 2**24, 256
+_PROBABILITIES_PER_BLOCK, _NODES_PER_BLOCK, _MAX_DRAWS = 5 * 2**17, 2**24, 256
 _PATIENCE = 1.0  # seconds of work before a progress bar appears
 
 
@@ -35,9 +35,9 @@ def one_blas_thread() -> Iterator[None]:
         yield
 
 
-def cut_into_blocks(ids: Array, n_records: int, cost: int) -> list[Array]:
+def cut_into_blocks(ids: Array, n_probabilities: int, cost: int) -> list[Array]:
     """Cut draws into blocks that are small in memory and short enough to interrupt."""
-    size = min(_RECORDS_PER_BLOCK // n_records, _NODES_PER_BLOCK // cost, _MAX_DRAWS)
+    size = min(_PROBABILITIES_PER_BLOCK // n_probabilities, _NODES_PER_BLOCK // cost, _MAX_DRAWS)
     return np.array_split(ids, -(-len(ids) // max(size, 1)))
 
 

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 _COLUMNS, _OURS = ("cutpoint", "category"), ("level", "cutpoint", "category", "bin")
 _MOST_SIDE_BY_SIDE, _BOX = 24, 0.6
+_ROUNDING = 1e-9  # where the response is certain, the band has no width
 
 
 def require_few_groups(fit: Fit, names: Sequence[str], bins: Any, kind: str, skip: int = 0) -> None:
@@ -48,7 +49,7 @@ def cell_means(result: xr.Dataset, report: Report | None) -> xr.Dataset:
         if not values.ndim and name in means.coords and not is_end:
             means = means.expand_dims(name, axis=-1)
     lower, upper = (means["simultaneous_band"].isel(ci_bound=i, drop=True) for i in (0, 1))
-    outside = (means["residual"] < lower) | (means["residual"] > upper)
+    outside = (means["residual"] < lower - _ROUNDING) | (means["residual"] > upper + _ROUNDING)
     flagged = flagged_cells(means, report) if report else xr.zeros_like(outside)
     return means.assign(outside=outside, flagged=flagged).assign_attrs(
         flagged_by=f"flagged by the report ({report.level} level)" if report else ""

@@ -11,7 +11,7 @@ from ordcheck.errors import OrdcheckError
 from ordcheck.fit import Fit, Records
 from ordcheck.formula import expr
 from ordcheck.formula.expr import Array, Data, Expr, Parameter
-from ordcheck.partitions import codes, count, determines
+from ordcheck.partitions import codes, count, determines, equivalent
 from ordcheck.readers.infer import roles
 from ordcheck.readers.infer.columns import SourceFinder
 from ordcheck.readers.infer.lags import LagTest
@@ -66,7 +66,7 @@ def with_design(fit: Fit, stated: Stated) -> Fit:
         tuple(inputs),
         _covariates(records, inputs, used if covariates is None else covariates, subjects),
         tuple(dict.fromkeys(lagged)),
-        roles.label_columns(records, [*subjects, *_grouping_columns(inputs)]),
+        roles.label_columns(records, [*subjects[:1], *_grouping_columns(inputs)]),
         _constants(fit, vouched),
         frozenset(keyword for keyword, value in given.items() if value is not None),
     )
@@ -156,8 +156,9 @@ def _with_tested_lags(
     verdicts: dict[bytes, bool] = {}
 
     def is_lagged(found: Input) -> bool:
-        if found.serves in responses and isinstance(found.leaf, Data) and found.leaf.name:
-            return True  # the graph itself reads the responses
+        name = found.leaf.name if isinstance(found.leaf, Data) else None
+        if name in responses and not equivalent(found.values, records.y):
+            return True  # the graph itself reads the responses of other records
         division = (
             codes(found.values).tobytes() if count(found.values) <= 64 else found.values.tobytes()
         )

@@ -1,4 +1,4 @@
-"""What Bambi keeps outside of its PyMC graph: its own form of the draws, and the formula's terms."""
+"""What Bambi keeps outside its graph: its own form of the draws, and the formula's terms."""
 
 from __future__ import annotations
 
@@ -70,7 +70,7 @@ def _centre_intercepts(posterior: xr.Dataset, model: Any) -> xr.Dataset:
 
 def term_columns(model: Any, table: pd.DataFrame) -> list[Derived]:
     """Return the columns of the formula's terms, which keep their scales and bases on new data."""
-    terms = {}
+    terms: dict[str, Any] = {}
     for part in components(model):
         design = part.component.design
         terms |= design.common.terms if design.common else {}

@@ -93,7 +93,7 @@ def _from_factor(reader: Reader, chol: Quantity, size: int) -> Array:
     factor = _matrix(reader.read(chol), "chol", size)
     if (np.abs(np.triu(reader.values(factor), 1)) > _ROUNDING).any():
         raise OrdcheckError(
-            "The chol= of MvNormal is not lower triangular. Pass a covariance matrix as cov=, and a "
+            "MvNormal's chol= is not lower triangular. Pass a covariance matrix as cov=, and a "
             "correlation matrix as corr=; transpose an upper factor."
         )
     return factor @ factor.T
@@ -104,7 +104,7 @@ def _symmetric(reader: Reader, quantity: Quantity, role: str, size: int) -> Arra
     values = reader.values(matrix)
     if not np.allclose(values, values.mT, rtol=_ROUNDING, atol=1e-12, equal_nan=True):
         raise OrdcheckError(
-            f"The {role}= of MvNormal is not symmetric. If it is a Cholesky factor, pass it as chol="
+            f"MvNormal's {role}= is not symmetric. If it is a Cholesky factor, pass it as chol="
             + (", beside sd=." if role == "corr" else ".")
         )
     return matrix
@@ -119,7 +119,7 @@ def _correlation(reader: Reader, chol: Quantity | None, corr: Quantity | None, s
     if (np.abs(reader.values(np.diagonal(matrix)) - 1) > _ROUNDING).any():
         raise OrdcheckError(
             f"Beside sd=, the {role}= of MvNormal must describe a correlation matrix, but its "
-            "diagonal is not all ones. If it holds the SDs already, pass it alone, as chol= or cov=."
+            "diagonal is not 1. If it holds the SDs already, pass it as chol= or cov= alone."
         )
     return matrix
 

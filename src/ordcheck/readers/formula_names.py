@@ -30,7 +30,7 @@ class FormulaNames:
         effects: Iterable[str],
         external: bool,
     ) -> None:
-        """`subjects` is the whole column, with the rows that `table` lacks for want of a response."""
+        """`subjects` is the whole column; `table` lacks the rows that have no response."""
         self._posterior, self._table = posterior, table
         self._variables: dict[str, Any] = {}
         self._symbols: dict[str, xf.Symbol] = {}
@@ -150,9 +150,10 @@ def _require_same_origin(subjects: pd.Series, coordinate: pd.Index) -> None:
         dim = coordinate.name
         raise OrdcheckError(
             f"The posterior's dim {dim!r} is numbered from 0, as ArviZ numbers a dim without "
-            f"labels, but the table's subjects start at {numbers.min():g}. If they count from 1, as "
-            f"in Stan, label the dim: posterior.assign_coords({dim}=range(1, {len(coordinate) + 1})). "
-            f"If they count from 0, select the table's own: posterior.sel({dim}=...)."
+            f"labels, but the table's subjects start at {numbers.min():g}. If they count from 1, "
+            "as in Stan, label the dim: "
+            f"posterior.assign_coords({dim}=range(1, {len(coordinate) + 1})). If they count from "
+            f"0, select the table's own: posterior.sel({dim}=...)."
         )
 
 

@@ -90,15 +90,15 @@ class InputMaker:
         if source.along is not None and source.slopes is not None:
             column = self._column(source.along)
             numbers = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
-            if (unusable := ~np.isfinite(numbers)).any():
+            unusable = ~np.isfinite(numbers)
+            far = (numbers < source.span[0]) | (numbers > source.span[1])
+            if unusable.any():
+                held, rows = listing(column[unusable].unique(), 4), self._rows(unusable)
+                causes.append(f"{source.along} is not a finite number ({held}) in rows {rows}")
+            if far.any():
                 causes.append(
-                    f"{source.along} is not a finite number ({listing(column[unusable].unique(), 4)}) "
-                    f"in rows {self._rows(unusable)}"
-                )
-            if (far := (numbers < source.span[0]) | (numbers > source.span[1])).any():
-                causes.append(
-                    f"{source.along} is far outside its fitted range in rows {self._rows(far)}, where "
-                    "a cap or another transformation would not have shown"
+                    f"{source.along} is far outside its fitted range in rows {self._rows(far)}, "
+                    "where a cap or another transformation would not have shown"
                 )
             values = values + source.slopes[level] * np.where(unusable | far, np.nan, numbers)
         if np.isnan(values).any():

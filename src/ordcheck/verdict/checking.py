@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Unpack
 
@@ -14,7 +15,7 @@ from ordcheck.diagnostics.intervals import probability
 from ordcheck.diagnostics.metrics import BY_KNOWLEDGE, level_table
 from ordcheck.diagnostics.run import Options, Run
 from ordcheck.diagnostics.strata import as_names
-from ordcheck.errors import listing
+from ordcheck.fit import Fit
 from ordcheck.integration.randomness import Randomness, Seed
 from ordcheck.integration.refinement import NotConvergedError
 from ordcheck.integration.tolerance import tolerance_for_tests
@@ -27,13 +28,14 @@ from ordcheck.verdict.covariate_probes import (
     overall_probe,
     time_variable,
 )
-from ordcheck.verdict.dependence_probes import dependence_probes
+from ordcheck.verdict.dependence_probes import dependence_probes, exchangeable_probe
 from ordcheck.verdict.effect_tests import effect_answers
-from ordcheck.verdict.probe import Question, answer
+from ordcheck.verdict.probe import Probe, Question, answer
 from ordcheck.verdict.views import View
 
 _TEST_DRAWS, _SIDE_DRAWS, _COMPARISON_DRAWS = 1000, 400, 100
 _VALIDITY_DRAWS, _NODE_BUDGET = 20, 10**9
+_SIDE_TOLERANCE = 1e-3
 
 
 def check(
@@ -73,62 +75,65 @@ def check(
     """
     alpha, ci_prob = probability("alpha", alpha), probability("ci_prob", ci_prob)
     whole = Run.of(fit, options)
-    fit, records = whole.fit, whole.fit.records
+    fit = whole.fit
     run = replace(whole, tolerance=whole.tolerance or tolerance_for_tests(fit))
-    level, notes = _deciding_level(run)
-    affordable = int(np.clip(_NODE_BUDGET // run.predictor(level).cost, _SIDE_DRAWS, _TEST_DRAWS))
-    run = run.thinned(options.get("num_samples") or affordable)
-    names = [n for n in dict.fromkeys([*fit.covariates, *as_names(by)]) if n != records.time]
-    random, history = Randomness.of(fit, random_seed), History(records) if records.time else None
+    names = [n for n in dict.fromkeys([*fit.covariates, *as_names(by)]) if n != fit.records.time]
+    num_samples, obstacle = options.get("num_samples"), fit.refusal("sequential")
+    level = "sequential"
+    try:
+        rows = [] if obstacle else _deciding_rows(whole, run, level, names, alpha, num_samples)
+    except NotConvergedError as error:
+        obstacle = f"its integral does not converge. {error}"
+    if obstacle:
+        level = "marginal" if fit.refusal("conditional") else "conditional"
+        rows = _deciding_rows(whole, run, level, names, alpha, num_samples)
 
-    learning = history if level == "sequential" and fit.integrated else None
-    probes = [*calibration_probes(records), *covariate_probes(records, names, learning)]
-    probes += dependence_probes(records, history) if history and level != "marginal" else []
-    probes += [overall_probe(records, learning)] if fit.external else []
-    fixed = Randomness.of(fit, 0)  # no verdict hangs on a seed
-    rows = table.rows([*answer(run, level, probes, fixed), *effect_answers(whole)], alpha)
-    rows.append(_validity_row(run, level))
-    beside = replace(run.thinned(_SIDE_DRAWS), tolerance=whole.tolerance or 1e-3)
-    if history and fit.integrated and level != "marginal" and _is_available(beside, "marginal"):
-        rows.append(_marginal_row(beside, history, random, alpha, len(probes)))
-
-    few = run.thinned(_COMPARISON_DRAWS)
-    compared = [name for name in BY_KNOWLEDGE if _is_available(few, name)]
+    if fit.records.time and fit.integrated and level != "marginal" and not fit.refusal("marginal"):
+        beside = replace(whole.thinned(_SIDE_DRAWS), tolerance=whole.tolerance or _SIDE_TOLERANCE)
+        n_tests = sum(row["kind"] not in ("effects", "validity") for row in rows)
+        with suppress(NotConvergedError):
+            rows.append(_marginal_row(beside, Randomness.of(fit, random_seed), alpha, n_tests))
     tests = pd.DataFrame(rows).sort_values(
         ["decides", "pvalue"], ascending=[False, True], kind="stable"
     )
-    levels = level_table(few, compared, ci_prob)
+    levels = _levels_within_reach(run.thinned(_COMPARISON_DRAWS), ci_prob)
+    notes = wording.limits(fit, level, obstacle)
     return Report(tests.reset_index(drop=True), levels, alpha, level, tuple(notes), fit)
 
 
-def _is_available(run: Run, level: str) -> bool:
-    try:
-        return not run.fit.refusal(level) and bool(run.predictor(level))
-    except NotConvergedError:
-        return False
+def _deciding_rows(
+    whole: Run, run: Run, level: str, names: Sequence[str], alpha: float, num_samples: int | None
+) -> list[dict[str, Any]]:
+    """Run the tests that decide the verdict."""
+    affordable = int(np.clip(_NODE_BUDGET // run.predictor(level).cost, _SIDE_DRAWS, _TEST_DRAWS))
+    run = run.thinned(num_samples or affordable)
+    fixed = Randomness.of(run.fit, 0, names)  # no verdict hangs on a seed
+    answers = answer(run, level, _probes(run.fit, level, names, fixed), fixed)
+    return [*table.rows([*answers, *effect_answers(whole)], alpha), _validity_row(run, level)]
 
 
-def _deciding_level(run: Run) -> tuple[str, list[str]]:
-    """Return the level that the verdict rests on, and what limits the verdict."""
-    fit, notes = run.fit, []
-    level = "sequential"
-    if not _is_available(run, level):
-        level = "marginal" if fit.refusal("conditional") else "conditional"
-        if fit.records.time:
-            reason = fit.refusal("sequential") or "its integral does not converge."
-            notes.append(f"The verdict rests on the {level} level, not the sequential: {reason}")
-        else:
-            notes.append(
-                f"No time was given, so the verdict rests on the {level} level, and trends in time "
-                "and serial dependence were not tested. Pass time= to the reader."
-            )
-    if level == "marginal":
-        notes.append("At this level, dropout that depends on the responses can look like misfit.")
-    if fit.external:
-        notes.append("These records are new to the posterior, so this is external validation.")
-    if fit.crossed:
-        notes.append(f"Effects held at their draws, not integrated: {listing(fit.crossed)}.")
-    return level, notes
+def _probes(fit: Fit, level: str, names: Sequence[str], random: Randomness) -> list[Probe]:
+    records = fit.records
+    history = History(records) if records.time else None
+    learning = history if level == "sequential" and fit.integrated else None
+    probes = [*calibration_probes(records), *covariate_probes(records, names, learning)]
+    if history and history.rank.any() and level != "marginal":
+        probes += dependence_probes(records, history, bool(fit.integrated))
+    elif fit.population and not fit.integrated and len(records.subjects) < len(records):
+        probes.append(exchangeable_probe(records, random.record_rank))
+    return probes + ([overall_probe(records, learning)] if fit.external else [])
+
+
+def _levels_within_reach(run: Run, ci_prob: float) -> pd.DataFrame:
+    """Compare the levels that are not refused, and whose integrals converge."""
+    tables = []
+    for level in BY_KNOWLEDGE:
+        if not run.fit.refusal(level):
+            with suppress(NotConvergedError):
+                tables.append(level_table(run, level, ci_prob))
+    levels = pd.concat(tables)
+    levels.attrs = run.attrs(list(levels.index)) | {"ci_prob": ci_prob}
+    return levels
 
 
 def _validity_row(run: Run, level: str) -> dict[str, Any]:
@@ -140,9 +145,7 @@ def _validity_row(run: Run, level: str) -> dict[str, Any]:
     return table.validity_row(records, level, zeros > 0)
 
 
-def _marginal_row(
-    run: Run, history: History, random: Randomness, alpha: float, n_tests: int
-) -> dict[str, Any]:
+def _marginal_row(run: Run, random: Randomness, alpha: float, n_tests: int) -> dict[str, Any]:
     """Show the marginal residuals by time beside the verdict, which they never decide."""
     records = run.fit.records
     question = Question("residuals by time and cutpoint", "time", str(records.time), 1)
@@ -152,7 +155,7 @@ def _marginal_row(
     row = table.row(found, 1 / n_tests, alpha)
     notes = [
         row["finding"],
-        wording.dropout_note(records, history),
+        wording.dropout_note(records, History(records)),
         "This does not decide the verdict.",
     ]
     return row | {"flagged": False, "decides": False, "finding": " ".join(filter(None, notes))}

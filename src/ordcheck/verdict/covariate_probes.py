@@ -34,7 +34,8 @@ class Variable:
     @classmethod
     def of(cls, records: Records, name: str) -> Variable:
         """Treat numbers as a curve, and anything else as levels."""
-        column, values = records.column(name), records.times if name == records.time else None
+        column = strata.finite(records.column(name))
+        values = records.times if name == records.time else None
         if not strata.is_quantity(column):
             stratum = _commonest_levels(strata.stratum(column))
             if values is None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from ordcheck.formula.expr import Array
 from ordcheck.formula.program import Block
 from ordcheck.integration.prediction import Predictor
 from ordcheck.integration.randomness import Randomness
-from ordcheck.verdict.scores import Scores
+from ordcheck.verdict.scores import FIRST_CUTPOINT, Scores
 
 
 @dataclass(frozen=True)
@@ -93,24 +93,29 @@ def _block_covariances(
     probes: Sequence[Probe], predictor: Predictor, random: Randomness, block: Block
 ) -> list[Array]:
     prediction = predictor.predict(block)
-    scores, replicate = Scores(prediction), None
+    scores = Scores(prediction)
+    covariances = [_own_covariance(probe, scores) for probe in probes]
     if predictor.units is not None:
-        replicate = predictor.replicate(block, prediction, random).y
-    by_category = cache(scores.at)
+        replicated = scores.at(predictor.replicate(block, prediction, random).y)
+        for probe, v_rep in zip(probes, covariances, strict=True):
+            terms = _terms(probe.features_at(scores), replicated[probe.scores])
+            v_rep += sums.covariance_within_units(terms, predictor.units)
+    return covariances
 
-    def terms(features: Array, which: slice, y: Array | int) -> Array:
-        values = by_category(y) if isinstance(y, int) else scores.at(y)
-        return (features[:, None] * values[which]).reshape(-1, values[0].size).T
 
-    return [
-        sums.replicate_covariance(
-            partial(terms, probe.features_at(scores), probe.scores),
-            prediction,
-            replicate,
-            predictor.units,
-        )
-        for probe in probes
-    ]
+def _own_covariance(probe: Probe, scores: Scores) -> Array:
+    features, first = probe.features_at(scores), probe.scores.start
+    if first < FIRST_CUTPOINT:
+        by_category, p = scores.by_category[first], scores.prediction.categories
+        return sums.enumerated_covariance(lambda k: _terms(features, by_category[k, None]), p)
+    cutpoints = np.arange(FIRST_CUTPOINT + len(scores.cumulative))[probe.scores] - FIRST_CUTPOINT
+    cumulative, of_sum = scores.cumulative[cutpoints], np.tile(cutpoints, len(features))
+    return sums.cumulative_covariance(partial(_terms, features), cumulative, of_sum)
+
+
+def _terms(features: Array, values: Array) -> Array:
+    """Return each feature times each score, as a matrix with a row per draw and record."""
+    return (features[:, None] * values).reshape(-1, values[0].size).T
 
 
 def answer(run: Run, level: str, probes: Sequence[Probe], random: Randomness) -> list[Answer]:

@@ -34,6 +34,11 @@ class Scores:
         )
         self._spread = spread - covariance / variance.clip(1e-12) * self._location
 
+    @property
+    def by_category(self) -> tuple[Array, Array]:
+        """The location and the spread score of every category, each (category, draw, record)."""
+        return self._location, self._spread
+
     def at(self, y: Array) -> Array:
         """Return the scores of some responses."""
         y = np.broadcast_to(y, self.cumulative.shape[1:])

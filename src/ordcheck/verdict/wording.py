@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 
 from ordcheck.diagnostics.history import History
-from ordcheck.fit import Records
+from ordcheck.errors import listing
+from ordcheck.fit import Fit, Records
 from ordcheck.verdict.probe import Answer
 
 _LEAST_DRAWS, _DRAWS_PER_SUM = 100, 10
@@ -54,3 +55,35 @@ def dropout_note(records: Records, history: History) -> str:
     z = leaving.mean() / (frame["y"].std() / np.sqrt(len(leaving)) + 1e-12)
     how = f", after {'higher' if z > 0 else 'lower'} responses than the others'" * bool(abs(z) > 2)
     return f"Dropout may explain a marginal misfit: {share:.0%} of subjects leave early{how}."
+
+
+def limits(fit: Fit, level: str, obstacle: str | None) -> list[str]:
+    """Say what limits a verdict, given why it does not rest on the sequential level, if so."""
+    records, notes = fit.records, []
+    if obstacle and records.time:
+        notes.append(f"The verdict rests on the {level} level, not the sequential: {obstacle}")
+    elif obstacle:
+        notes.append(
+            f"No time was given, so the verdict rests on the {level} level, and trends in time "
+            "and serial dependence were not tested. Pass time= to the reader."
+        )
+    if level == "marginal":
+        notes.append("At this level, dropout that depends on the responses can look like misfit.")
+    if not records.subjects.name:
+        notes.append(
+            "No subjects were found, so dependence between records was not tested. If subjects "
+            "have several records, pass subject= to the reader."
+        )
+    unknown = dict.fromkeys(x.serves for x in fit.design.inputs if not x.sources and x.serves)
+    if unknown:
+        notes.append(
+            f"No column was found for what goes with {listing(unknown, 4)} in the model, so the "
+            f"residuals were not tested against it. {records.advice}"
+        )
+    if fit.external:
+        notes.append("These records are new to the posterior, so this is external validation.")
+    if fit.crossed:
+        notes.append(f"Effects held at their draws, not integrated: {listing(fit.crossed)}.")
+    if fit.unverified:
+        notes.append(f"The posterior was not verified: {fit.unverified}")
+    return notes

@@ -118,7 +118,9 @@ def _any_categories(link: int, cutpoints: Array, predictor: Array, work: Array, 
 
 
 @helper
-def _categories(link: int, cutpoints: Array, values: Array, odds: Array, work: Array, p: Array):
+def _categories(
+    link: int, cutpoints: Array, values: Array, odds: Array, work: Array, p: Array
+) -> None:
     """Fill p[category, node] for one record."""
     if link == NO_LINK:
         for k in range(len(p)):
@@ -255,7 +257,9 @@ def _draw_node(weights: Array, uniform: float) -> int:
 
 
 @kernel
-def condition(formula: Formula, odds: Array, nodes: Nodes, histories: Histories, out: Results):
+def condition(
+    formula: Formula, odds: Array, nodes: Nodes, histories: Histories, out: Results
+) -> None:
     """Predict each subject's records, from `first` on, given the earlier or all the others.
 
     `odds` is exp(-cutpoints). A response that is possible, but too improbable to weight the nodes

@@ -37,7 +37,9 @@ def _cholesky(centred: Array, weights: Array, least: Array, factor: Array) -> No
 
 
 @helper
-def _weight_beyond(centred: Array, weights: Array, factor: Array, radius: float, squares: Array):
+def _weight_beyond(
+    centred: Array, weights: Array, factor: Array, radius: float, squares: Array
+) -> float:
     """Return the weight at more than a Mahalanobis distance; `centred` is whitened in place."""
     squares[:] = 0.0
     for i in range(len(centred)):

@@ -97,7 +97,8 @@ def require_same_model(
 def _shared_draws(stored: xr.Dataset, posterior: xr.Dataset) -> Array:
     """Return, for each draw in both groups, its place in the posterior, and in the other group.
 
-    The columns are a flat position, a chain and a draw. Draws are matched by label: burn-in may have been cut from one group alone.
+    The columns are a flat position, a chain and a draw. Draws are matched by label: burn-in may
+    have been cut from one group alone.
     """
     dims = ("chain", "draw")
     if not all(dim in stored.dims and stored.get_index(dim).is_unique for dim in dims):

@@ -109,9 +109,10 @@ def with_dims(table: pd.DataFrame, structure: Structure) -> pd.DataFrame:
     for name in structure.vectors:
         for axis, dim in enumerate(structure.dims(name)):
             found = None if dim is None or dim in table else structure.along(name, axis)
-            if found and found.labels is not None and found.codes.min() >= 0:
-                if not twins(table, found.codes):
-                    table = table.assign(**{str(dim): _coordinate(found.labels, found.codes)})
+            if found is None or found.labels is None or found.codes.min() < 0:
+                continue
+            if not twins(table, found.codes):
+                table = table.assign(**{str(dim): _coordinate(found.labels, found.codes)})
     return table
 
 

@@ -71,8 +71,8 @@ def require_same_order(
     if any(suspects.values()) or len(suspects) > 1:
         name = max(suspects, key=suspects.__getitem__)
         raise OrdcheckError(
-            f"The column {name!r} holds values of the model's, but in other rows. {SAME_ROWS} If it "
-            f"has them, add the response {response.name!r} to it as a column, which shows that."
+            f"The column {name!r} holds values of the model's, but in other rows. {SAME_ROWS} If "
+            f"it has them, add the response {response.name!r} to it as a column, which shows that."
         )
 
 

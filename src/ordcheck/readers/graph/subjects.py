@@ -58,7 +58,7 @@ def find_subjects(
 
 
 def _ignored_by_the_model(table: pd.DataFrame, time: str | None) -> tuple[Array, pd.Index]:
-    """Return the table's repeated subjects, whose dependence is then tested; else one per record."""
+    """Return the table's repeated subjects, so as to test their dependence; else the records."""
     columns = repeated_subjects(table, time)
     if len(columns) > 1:
         raise OrdcheckError(
@@ -98,8 +98,8 @@ def _single_subject(
         return None
     if listed is None and not dims:
         raise OrdcheckError(
-            f"All records are of one subject ({columns[0]!r}), so nothing shows which variables are "
-            "its effects. List them with random_effects= (an empty list if there are none)."
+            f"All records are of one subject ({columns[0]!r}), so nothing shows which variables "
+            "are its effects. List them with random_effects= (an empty list if there are none)."
         )
     effects = list(dims) if listed is None else listed
     if columns:
@@ -135,7 +135,7 @@ def _named(
 def _of_unfollowed_effect(
     structure: Structure, table: pd.DataFrame, dim: str, groupings: list[Grouping], advice: str
 ) -> tuple[Array, pd.Index]:
-    """Return the subjects of a dim whose effect does not reach the records one element at a time."""
+    """Return the subjects of a dim whose effect cannot be followed to the records."""
     effects = [name for name in structure.vectors if dim in structure.dims(name)]
     if not effects:
         dims = dict.fromkeys(g.dim for g in groupings if g.dim)
@@ -251,7 +251,7 @@ def _inferred(
 def _may_be_subjects(
     grouping: Grouping, largest: int, table: pd.DataFrame, time: str | None
 ) -> bool:
-    """Tell whether groups with a fixed distribution may be subjects, beside the largest random one."""
+    """Tell whether groups with a fixed distribution may be subjects, beside `largest` random."""
     if names_others(grouping.dim):
         return False
     if time in table and grouping.codes.min() >= 0 and follows_time(grouping.codes, table[time]):

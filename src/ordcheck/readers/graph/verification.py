@@ -205,7 +205,7 @@ def _from_quantiles(x: Array, quantiles: Array) -> Array:
 
 
 def _gaussian_mixture(at: Any, x: Array, n_latents: int) -> Array:
-    """Return the log density of a map that is linear, given a last latent variable if there is one."""
+    """Return the log density of a map that is linear, given any further latent variable."""
     width = x.shape[1]
     scales = _GRID[::5] if n_latents > width else np.zeros(1)
 

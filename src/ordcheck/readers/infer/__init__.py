@@ -1,1 +1,1 @@
-"""Proposals for what the user did not state about the study. Nothing else in the package guesses."""
+"""Proposals for what the user did not state about the study."""

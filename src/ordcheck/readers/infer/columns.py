@@ -15,7 +15,6 @@ import pandas as pd
 from ordcheck.design import Derived, Source
 from ordcheck.fit import Records
 from ordcheck.formula.expr import Array
-from ordcheck.partitions import count
 from ordcheck.readers.infer import histories
 from ordcheck.readers.infer.matching import STRONG_EVIDENCE, Candidate, Candidates
 
@@ -76,7 +75,7 @@ class SourceFinder:
     def _by_one_column(self, x: Array, columns: list[Candidate], is_index: bool) -> list[Source]:
         """Return lines before lookups, and say which a new table must be able to supply."""
         lines = {c: line for c in columns if not is_index and (line := c.line(x))}
-        lookups = {c: found for c in columns if c not in lines and (found := c.lookup(x))}
+        lookups = {c: pair for c in columns if c not in lines and (pair := c.lookup(x))}
         luck = np.log(len(self._columns.all) + 1)
         convincing = [c for c, (_, e) in lookups.items() if e > STRONG_EVIDENCE + luck]
         if not lines and not convincing:  # in a small table, nothing is
@@ -114,25 +113,22 @@ class SourceFinder:
             rivals.append(counted)
         if is_line:
             return rivals
-        names = [name for s in found if s.is_needed for name in s.columns] or [time]
-        for name in dict.fromkeys(names):
-            if name is None or (name != time and table[name].dtype.kind not in "iuf"):
-                continue
-            if table[name].dtype.kind in "iufmM":
-                made = map(self._candidate, histories.made_over_visits(name))
-                lines = _all(c.line(x) or _copied(c, x) for c in made)
-                rivals += lines or self._by_gap(x, name, found)
+        names = [name for s in found if s.is_needed for name in s.columns]
+        for name in dict.fromkeys(names or filter(None, [time])):
+            if table[name].dtype.kind in ("iufmM" if name == time else "iuf"):
+                rivals += self._over_visits(x, name, found)
         return rivals
 
-    def _by_gap(self, x: Array, name: str, found: Sequence[Source]) -> list[Source]:
-        """Return a function of the gap between visits, if that is a simpler explanation."""
-        gap, fewest = self._candidate(histories.change_in(name)), [len(s.offsets) for s in found]
-        is_simpler = gap.n_levels < min(fewest, default=np.inf)
-        is_indicator = count(x) == 2 and np.isin(x, (0, 1)).all()  # "after baseline", most likely
-        lookup = gap.lookup(x) if is_simpler and not is_indicator else None
-        return (
-            [lookup[0]] if lookup and lookup[1] > STRONG_EVIDENCE and _is_direct(x, found) else []
-        )
+    def _over_visits(self, x: Array, name: str, found: Sequence[Source]) -> list[Source]:
+        """Return the input as a column's change, last value or running total, or by the gap."""
+        change, *others = map(self._candidate, histories.made_over_visits(name))
+        if np.isin(x, (0, 1)).all():  # most likely "after baseline", unless it is the gap itself
+            return _all([_copied(change, x)]) if name == self._records.time else []
+        if lines := _all(column.line(x) for column in (change, *others)):
+            return lines
+        is_simpler = all(change.n_levels < len(s.offsets) and not s.is_copy for s in found)
+        lookup = change.lookup(x) if is_simpler else None
+        return [lookup[0]] if lookup and lookup[1] > STRONG_EVIDENCE else []
 
     def _candidate(self, column: Derived) -> Candidate:
         if column not in self._derived:
@@ -153,10 +149,6 @@ def _copied(column: Candidate, x: Array) -> Source | None:
 def _two_valued(column: Candidate, x: Array) -> Source | None:
     found = column.lookup(x) if column.n_levels == 2 else None
     return found[0] if found else None
-
-
-def _is_direct(x: Array, found: Sequence[Source]) -> bool:
-    return not any(source.is_copy for source in found)
 
 
 def _are_codes(x: Array) -> bool:

@@ -33,15 +33,10 @@ def _over_visits(
 VISIT_NUMBER = Derived("the count of earlier visits", (), _visit_number)
 
 
-def change_in(name: str) -> Derived:
-    """Return the change in a column since the last visit."""
-    return Derived(f"the change in {name}", (name,), partial(_over_visits, "diff", name))
-
-
 def made_over_visits(name: str) -> list[Derived]:
     """Return a column's change since the last visit, its last value, and its running total."""
     return [
-        change_in(name),
+        Derived(f"the change in {name}", (name,), partial(_over_visits, "diff", name)),
         Derived(f"the previous {name}", (name,), partial(_over_visits, "shift", name)),
         Derived(f"the running total of {name}", (name,), partial(_over_visits, "cumsum", name)),
     ]

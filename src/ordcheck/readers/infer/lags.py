@@ -23,12 +23,13 @@ from ordcheck.fit import Records
 from ordcheck.formula.expr import Array
 from ordcheck.partitions import codes, count, determines, first_of_each, joint_codes, rank_within
 
-_LEAST_EVIDENCE = 9.0  # the log Bayes factor, of about 8,000
+_LEAST_EVIDENCE = 5.0  # the log Bayes factor, of about 150
 _LEAST_SHARE = 0.06  # of the innocent predictors' loss: less is what a large table finds anywhere
 _LEAST_SHARE_AT_START = 0.7  # a baseline that is not among the records can come fairly close
 _CONCENTRATIONS = np.array([0.1, 1.0, 10.0])[:, None]
 _ENOUGH_RECORDS, _MAX_CLOCKS = 2000, 6
-_MAX_LEVELS, _BINS = 12, 8
+_MAX_LEVELS, _MAX_VALUES, _BINS = 12, 64, 8  # told apart in a predictor, and in the input
+_SCREEN_Z = 3.3
 
 
 class LagTest:
@@ -38,7 +39,7 @@ class LagTest:
         """`clocks` are whatever might order the records, should they have no time."""
         sizes = np.bincount(records.subject)
         self._sample = np.flatnonzero((sizes.cumsum() - sizes < _ENOUGH_RECORDS)[records.subject])
-        self._subject, self._y = records.subject[self._sample], records.y[self._sample]
+        self._subject, self._y = codes(records.subject[self._sample]), records.y[self._sample]
         self._times = None if records.times is None else records.times[self._sample]
         item = np.zeros(len(self._y), int) if item is None else item[self._sample]
         repeated = count(self._subject) < len(self._subject)
@@ -82,7 +83,8 @@ class _History:
     def __init__(self, series: Array, times: Array, item: Array, y: Array) -> None:
         self._series, self._rank = series, rank_within(series, times)
         self._step = np.unique(series * len(y) + self._rank, return_inverse=True)[1]
-        leaders = first_of_each(self._step)
+        leaders, self._firsts = first_of_each(self._step), np.lexsort([self._rank, series])
+        self._firsts = self._firsts[first_of_each(series[self._firsts])]
         self._series_of_step, self._rank_of_step = series[leaders], self._rank[leaders]
         self._steps_left = np.bincount(self._series_of_step)[series] - 1 - self._rank
         self._visit = joint_codes(
@@ -95,23 +97,35 @@ class _History:
         highest = self._shifted(by_series.cummax().to_numpy(), 1)
         earlier = [*(self._shifted(means, lag) for lag in (1, 2, 3)), self._mean_before(means)]
         self._earlier = [_levels(x) for x in (*earlier, highest, first)]
+        self._screen = _standardised(np.array([*earlier, highest, first])[:, self._rank > 0])
         later = [y, means[self._step], self._shifted(means, -1), self._mean_from_now(means)]
         self._later = [_levels(x) for x in later]
-        self._after_start = _levels(self._mean_from_now(means, skip=1))
+        after_start = self._shifted(means, -1), self._mean_from_now(means, skip=1)
+        self._after_start = [_levels(x[self._firsts]) for x in after_start]
 
     def predicts(self, x: Array) -> bool:
         """Tell whether the responses predict an input's level, or else its change."""
-        changes = pd.Series(x).groupby(self._series).transform("nunique").to_numpy() > 1
+        changes = (np.bincount(self._series, x != x[self._firsts][self._series]) > 0)[self._series]
         if not changes.any():
             return self._start_predicts(x)
         means = self._by_step(x)
         previous = self._shifted(means, 1)
+        if count(x) > _MAX_VALUES and not self._is_correlated(x, previous):
+            return False
         own_past = [_levels(previous), _levels(self._shifted(means, 2))]
         own_past += [_levels(self._mean_before(means)), self._series]
         # Subjects in whom it never changes show nothing, as when it applies in one arm only.
         rows = np.flatnonzero(changes & (self._rank > 0))
-        targets = [x, (x - previous).round(9)] if count(x) > _MAX_LEVELS else [x]
+        change = (x - previous).round(9)
+        targets = [x, change, np.sign(change)] if count(x) > _MAX_LEVELS else [x]
         return any(self._past_predicts(target, own_past, rows) for target in targets)
+
+    def _is_correlated(self, x: Array, previous: Array) -> bool:
+        """Screen a continuous input, by how its level, size and change go with the history."""
+        later = self._rank > 0
+        centred = x[later] - x[later].mean()
+        targets = _standardised(np.array([centred, np.abs(centred), (x - previous)[later]]))
+        return bool((np.abs(targets @ self._screen.T) > _SCREEN_Z / np.sqrt(later.sum())).any())
 
     def _past_predicts(self, target: Array, own_past: list[Array], rows: Array) -> bool:
         if count(target[rows]) < 2:
@@ -129,14 +143,10 @@ class _History:
 
     def _start_predicts(self, x: Array) -> bool:
         """Tell whether an input that never changes is made from the first response."""
-        rows = first_of_each(self._series)
+        rows = self._firsts
         loss, nothing = _Loss(x[rows]), np.zeros(len(rows), int)
         guilty = loss(self._earlier[-1][rows], nothing)
-        second = np.flatnonzero(self._rank == np.minimum(1, self._rank + self._steps_left))
-        second = second[first_of_each(self._series[second])]
-        start = np.flatnonzero(self._rank == 0)
-        start = start[first_of_each(self._series[start])]
-        innocent = nothing, self._later[1][second], self._after_start[start], self._visit[start]
+        innocent = nothing, self._visit[rows], *self._after_start
         return all(_is_beaten(loss(x, nothing), guilty, _LEAST_SHARE_AT_START) for x in innocent)
 
     def _by_step(self, values: Array) -> Array:
@@ -167,6 +177,14 @@ def _levels(values: Array, most: int = _MAX_LEVELS) -> Array:
     return np.where(np.isnan(values), _BINS, np.searchsorted(edges, values))
 
 
+def _standardised(rows: Array) -> Array:
+    """Return rows with mean zero and length one; what is missing is put at the mean."""
+    known = np.isfinite(rows)
+    means = np.where(known, rows, 0).sum(axis=1) / known.sum(axis=1).clip(1)
+    centred = np.where(known, rows - means[:, None], 0)
+    return centred / np.linalg.norm(centred, axis=1, keepdims=True).clip(1e-300)
+
+
 class _Loss:
     """Minus the log marginal likelihood of some values, given cells that may predict them.
 
@@ -174,7 +192,9 @@ class _Loss:
     """
 
     def __init__(self, values: Array) -> None:
-        self._level = codes(_levels(values, most=max(min(len(values) // 2, 64), _MAX_LEVELS)))
+        self._level = codes(
+            _levels(values, most=max(min(len(values) // 2, _MAX_VALUES), _MAX_LEVELS))
+        )
         self._frequencies = np.bincount(self._level) / len(values)
 
     def __call__(self, first: Array, second: Array) -> float:

@@ -147,10 +147,11 @@ def _from_two(first: Candidate, second: Candidate, x: Array) -> Source | None:
     cells = joint_codes([first.levels, second.levels], len(x))
     for group, along in sorted([(first, second), (second, first)], key=lambda p: p[0].n_levels):
         checked = count(cells) > 2 * group.n_levels + 1
-        if along.numbers is not None and group.n_levels <= _FEW_LEVELS and checked:
-            if lines := _lines(group.levels, along.numbers, x):
-                keys = {group.key: group.at(first_of_each(group.levels))}
-                return Source(keys, lines[0], along.key, lines[1], along.span)
+        if along.numbers is None or group.n_levels > _FEW_LEVELS or not checked:
+            continue
+        if lines := _lines(group.levels, along.numbers, x):
+            keys = {group.key: group.at(first_of_each(group.levels))}
+            return Source(keys, lines[0], along.key, lines[1], along.span)
     leaders, units = first_of_each(cells), max(first.units, second.units, key=len)
     if _close(x[leaders][cells], x) and _evidence(cells[units], x[units]) > STRONG_EVIDENCE:
         return Source({part.key: part.at(leaders) for part in (first, second)}, x[leaders])
