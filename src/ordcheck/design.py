@@ -123,7 +123,7 @@ class Design:
         served: dict[str, dict[str, None]] = {}
         for found in self.inputs:
             names = served.setdefault(str(found), {})
-            if found.serves and not found.named_column:
+            if found.serves and not any(found.serves in s.columns for s in found.sources[:1]):
                 names[found.serves] = None
         lines = [
             f"{origin} (for {', '.join(list(names)[:4])}{', ...' * (len(names) > 4)})"

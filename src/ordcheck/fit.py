@@ -257,11 +257,11 @@ class Fit:
             "covariates": names("covariates", design.covariates),
             "lagged": names("lagged", design.lagged),
             "inputs": design.describe_inputs(),
-            "draws": f"{chains} chains x {draws}",
+            "draws": f"{chains} chain{'s' * (chains > 1)} x {draws}",
             "posterior": self.unverified and f"not verified: {self.unverified}",
             "effects integrated": ", ".join(self.integrated) or "none",
             "held at their draws": ", ".join(self.held) or "none",
-            "of them, other effects": ", ".join(self.crossed),
+            "held, though random": ", ".join(self.crossed),
             **{", ".join(levels): f"refused: {why}" for why, levels in refused.items()},
         }
         return {key: x if isinstance(x, list) else [str(x)] for key, x in facts.items() if x}

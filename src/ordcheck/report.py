@@ -85,7 +85,7 @@ class Report:
                 names = [
                     name_test(r) if r.df else f"{r.check}, {r.variable}" for r in rows.itertuples()
                 ]
-                remarks.append(f"{lead}: {'; '.join(names)}.")
+                remarks.append(f"{lead}: {'; '.join(dict.fromkeys(names))}.")
         return remarks
 
     def _scores(self) -> pd.DataFrame:

@@ -44,7 +44,7 @@ def test_a_jump_in_an_effect(threshold):
     assert_true(fit, "marginal", expected, 1e-4)
 
 
-@pytest.mark.parametrize("subjects", [4, 60], ids=["few records", "enough for Gauss rules"])
+@pytest.mark.parametrize("subjects", [4, 130], ids=["few records", "enough for Gauss rules"])
 @pytest.mark.parametrize("quantity", QUANTITIES)
 def test_one_draw_far_from_the_rest(quantity, subjects):
     """No pilot draw is the sharp one."""
@@ -86,6 +86,28 @@ def test_a_second_mode_far_in_the_tail():
 
     truth = dense_levels(idata, table, cdf, product_grid(np.linspace(-8, 10, 3601)))
     assert_true(fit, "sequential", truth["sequential"][0], 1e-3)
+
+
+@pytest.mark.parametrize(
+    "hinge", [lambda x: np.maximum(x, 0), lambda x: np.logaddexp(0, 30 * x) / 30]
+)
+def test_a_hinge_that_only_one_draw_reaches(hinge):
+    table, sd = simulate(150, 4), np.where(np.arange(30) == 2, 0.55, 0.15)[None]
+    _, fit = one_effect(table, lambda v: 3 * hinge(v.b - 1) + v.x, sd.shape, sd_b=sd)
+    z = np.linspace(-7, 7, 1401)
+    eta = 3 * hinge(0.55 * z - 1)[:, None] + table.x.to_numpy()
+    expected = np.einsum("q,qik->ik", special.softmax(-(z**2) / 2), cumulative(CUTS, eta))
+    np.testing.assert_allclose(computed(fit, "marginal")[0][2], expected, rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("sd", [19, 25, 40, 90])
+def test_a_subject_at_one_end_of_the_scale_under_a_huge_sd(sd):
+    table = pd.DataFrame({"patient": 0, "t": range(8), "y": 0})
+    idata, fit = one_effect(table, lambda v: v.b, sd_b=sd)
+    grid = product_grid(np.linspace(-6, 6, 6001))
+    truth = dense_levels(idata, table, lambda p, z, r: cumulative(CUTS, sd * z[0] + 0 * r.t), grid)
+    for level in "sequential", "held_out":
+        assert_true(fit, level, truth[level][0], 1e-3)
 
 
 def padded(pad, link="logit", y=(2, 3, 2, 1)):

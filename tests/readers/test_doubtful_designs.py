@@ -91,6 +91,17 @@ def test_a_report_says_when_it_knows_of_no_subjects():
     assert any("dependence" in note and "subject=" in note for note in report.notes)
 
 
+def test_a_missing_label_does_not_lose_the_subjects():
+    with pytest.raises(oc.OrdcheckError, match="'patient' is missing in rows 3"):
+        pooled_report(visits().assign(patient=lambda t: t.patient.where(t.index != 3)))
+
+
+@pytest.mark.parametrize("animal", [["rat"], ["cat", "dog"]], ids=str)
+def test_kinds_of_animal_are_no_subjects(animal):
+    table = visits(40, [0]).drop(columns="patient").assign(animal=np.resize(animal, 40))
+    assert len(pooled_report(table).fit.records.subjects) == 40
+
+
 def wide_fit(labels):
     y = visits(8, range(len(labels))).y.to_numpy().reshape(8, -1)
     with pm.Model(coords={"patient": range(8), "visit": labels}) as model:
@@ -135,6 +146,14 @@ def test_a_table_with_the_visits_reversed(dropped):
         oc.from_pymc(*binary_model(table), data=reversed_.drop(columns=dropped), time=time)
 
 
+def test_a_balanced_indicator_is_no_sign_of_a_shuffle():
+    table = visits(30, (0, 1)).assign(y=lambda t: t.y % 2)
+    idata, model = binary_model(table.assign(week=1 - table.week))
+    assert oc.from_pymc(idata, model, data=table.drop(columns="y"), time="week").integrated == (
+        "b",
+    )
+
+
 def test_two_columns_with_one_set_of_labels():
     table, names = visits(6, range(6)), np.array(list("abcdef"))
     with pm.Model(coords={"patient": names}) as model:
@@ -156,7 +175,7 @@ def bambi_with(labels):
 
 def test_bambi_sorts_text_alphabetically():
     specimen = bambi_with(["low", "medium", "high"])
-    for keywords in {}, {"categories": ["low", "medium", "high"]}:
+    for keywords in {}, {"categories": ["low", "medium", "high"]}, {"categories": ["L", "M", "H"]}:
         with pytest.raises(oc.OrdcheckError, match="high < low < medium"):
             specimen.read(**keywords)
     assert "high < low < medium" in repr(specimen.read(categories=["high", "low", "medium"]))
@@ -215,6 +234,11 @@ def test_text_in_a_covariate_of_a_formula(text):
     table = visits().assign(conc=[text, *["1.5"] * 119])
     with pytest.raises(oc.OrdcheckError, match=f"'conc'.*'{text}'"):
         from_draws(table, {"b": 1}, lambda v: v.b + v.g * v.conc, g=1)
+
+
+def test_an_array_of_ones_own_in_a_formula():
+    with pytest.raises(oc.OrdcheckError, match=r"as in v\.age"):
+        from_draws(visits(), {"b": 1}, lambda v: v.b + v.g * np.arange(7), g=1)
 
 
 def test_infinity_in_a_covariate():

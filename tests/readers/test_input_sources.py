@@ -47,6 +47,8 @@ def assert_applied(fit, new, covariate):
         (lambda t: np.log1p(t.dose), {"doses": (0, 50, 10)}, "ambiguous"),
         (lambda t: t.dose > 0, {"doses": (0, 0, 50)}, "ambiguous"),
         (lambda t: np.log(t.age), {"seed": 1}, "unseen"),
+        (lambda t: t.dose >= 10, {"doses": (0, 5, 50)}, "unseen"),
+        (lambda t: np.maximum(t.week, 0), {"weeks": (-2, 4, 8, 12)}, "far outside"),
         (gap, {"missed": 0.3}, "change in week"),
         (lambda t: np.exp(-gap(t) / 3), {"missed": 0.3}, "change in week"),
         (lambda t: t.groupby("patient").cumcount(), {"missed": 0.3}, "count of earlier visits"),
@@ -168,3 +170,63 @@ def test_numbers_that_are_labels_are_not_binned(name):
     fit = with_covariate(table, table.age)
     for own in fit, fit.with_data(table):
         assert list(oc.residual_summary(own, name)[name].values) == sorted(set(table[name]))
+
+
+@pytest.mark.parametrize("covariates", [None, ["dose", "age"]])
+@pytest.mark.parametrize("subjects", [8, 30])
+def test_a_column_that_tells_subjects_apart_does_not_hide_the_dose(subjects, covariates):
+    old = trial().query(f"patient < {subjects}")
+    doubled = old.assign(dose=1.2 * old.dose)
+    assert_applied(
+        with_covariate(old, old.dose / old.age, covariates=covariates),
+        doubled,
+        lambda t: t.dose / t.age,
+    )
+    with pytest.raises(oc.OrdcheckError, match="no column"):
+        with_covariate(old, old.dose / old.age**0.75, covariates=covariates).with_data(doubled)
+
+
+@pytest.mark.parametrize("covariates", [None, ["drug"]])
+def test_a_carry_over_is_not_taken_for_the_sequence(covariates):
+    old = visits(30, (1, 2)).assign(drug=lambda t: np.where((t.patient + t.week) % 2, "A", "B"))
+    fit = with_covariate(old, old.groupby("patient").drug.shift() == "B", covariates=covariates)
+    with pytest.raises(oc.OrdcheckError, match="the previous drug"):
+        fit.with_data(old.assign(drug=np.where(old.patient % 2, "A", "B")))
+
+
+def test_a_period_may_be_missed():
+    old = visits(30, (1, 2))
+    assert_applied(with_covariate(old, old.week - 1), old[1:], lambda t: t.week - 1)
+
+
+def test_a_stated_indicator_is_no_straight_line():
+    old = visits(30, (0, 1))
+    with pytest.raises(oc.OrdcheckError, match="unseen"):
+        with_covariate(old, old.week > 0, covariates=["week"]).with_data(visits())
+
+
+def test_a_skewed_covariate_may_vary_as_samples_do():
+    old = visits()
+    for seed in range(10):
+        before, after = np.random.default_rng(seed).lognormal(0, 0.6, (2, 30))[:, old.patient]
+        assert_applied(
+            with_covariate(old.assign(x=before), before), old.assign(x=after), lambda t: t.x
+        )
+
+
+def test_days_since_the_first_visit():
+    def dated(seed):
+        days = np.random.default_rng(seed).integers(5, 30, 120).cumsum()
+        return visits().assign(week=pd.Timestamp("2020-01-01") + pd.to_timedelta(days, "D"))
+
+    def elapsed(t):
+        return (t.week - t.groupby("patient").week.transform("min")).dt.days / 30
+
+    assert_applied(with_covariate(dated(0), elapsed(dated(0))), dated(1), elapsed)
+
+
+def test_new_visit_labels_take_the_fitted_order():
+    labels = ["screening", "early", "late", "after"]
+    old = visits().assign(week=lambda t: pd.Categorical.from_codes(t.week, labels, ordered=True))
+    fit = with_covariate(old, old.week.cat.codes)
+    assert list(fit.with_data(old.astype({"week": str})).records.times[:4]) == [0, 1, 2, 3]

@@ -213,3 +213,8 @@ def test_the_keyword_overrides_the_test_both_ways():
         assert "(as stated)" in repr(fit)
         with pytest.raises(oc.OrdcheckError, match="is lagged"):
             probabilities(fit, "held_out")
+
+
+def test_a_lag_in_the_last_arm_of_a_long_sorted_table():
+    table = driven(lambda y, x, j: y[:, -1] * (np.arange(1200) >= 900) if j else 0, size=1200)
+    assert with_covariate(table, table.x).design.lagged == ("x",)

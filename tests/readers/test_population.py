@@ -54,6 +54,14 @@ FAMILIES = {
         lambda: pm.Truncated("b", pm.Gamma.dist(2, scale()), upper=3, dims="patient"),
         lambda u: stats.gamma.ppf(u * stats.gamma.cdf(3, 2), 2),
     ),
+    "gamma with a spike": (
+        lambda: pm.Gamma("b", 0.05, scale(), dims="patient"),
+        stats.gamma(0.05).ppf,
+    ),
+    "beta with two spikes": (
+        lambda: pm.Beta("b", 0.05, 0.05 * scale(), dims="patient"),
+        stats.beta(0.05, 0.05).ppf,
+    ),
     "Weibull": (lambda: pm.Weibull("b", 0.8, scale(), dims="patient"), stats.weibull_min(0.8).ppf),
     "uniform": (lambda: pm.Uniform("b", -scale(), 2, dims="patient"), lambda u: 3 * u - 1),
     "Cauchy": (lambda: pm.Cauchy("b", 0, scale(), dims="patient"), stats.cauchy.ppf),

@@ -19,6 +19,7 @@ from ordcheck.formula.expr import (
 )
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+_CORNERS = (np.maximum, np.minimum, np.fmax, np.fmin, np.absolute, np.fabs, np.clip)
 _STEP_FUNCTIONS = {
     *(np.floor, np.ceil, np.trunc, np.rint, np.floor_divide, np.remainder, np.fmod),
     *(np.sign, np.signbit, np.copysign, np.heaviside, np.logical_not, np.arctan2),
@@ -102,6 +103,11 @@ def may_jump(roots: Sequence[Expr], slots: frozenset[int]) -> bool:
 
     calls = (node for node in walk(roots) if isinstance(node, Call) and node.latents & slots)
     return not all(map(is_continuous, calls))
+
+
+def may_bend(roots: Sequence[Expr], slots: frozenset[int]) -> bool:
+    """Tell whether expressions have a corner in some latent variables, as a maximum does."""
+    return any(is_call(node, *_CORNERS) and node.latents & slots for node in walk(roots))
 
 
 def latent_free_inputs(roots: Sequence[Expr]) -> list[Expr]:

@@ -21,9 +21,9 @@ from ordcheck.integration.refinement import Errors
 from ordcheck.integration.sequences import Sequences
 
 _BEYOND_RIM = 0.5  # what lies beyond the rim moves a result by less than this share of its weight
-# Where an effect stops mattering, the copies agree on the predictions even if they miss a narrow
-# mode nearby. They still differ in the likelihood, and this share of that error counts.
-_UNRESOLVED = 0.03
+# Where an effect stops mattering, the copies agree on the predictions even if they all step over
+# a narrow edge or mode. They still differ in the likelihood, and this share of that error counts.
+_UNRESOLVED = 0.06
 
 
 def with_matrix_product(population: Population) -> Population:
@@ -95,9 +95,7 @@ class Filter:
             # The nodes' weights sum to one without the part of the prior that is beyond them.
             beyond = _BEYOND_RIM * results.final_rim_share + rule.prior_beyond
             return Errors(rule.rule.error(its_scatter), beyond + left_behind)
-        coarseness = rule.rule.error(results.scatter)
-        if self._ladder.may_have_modes:
-            coarseness = np.maximum(coarseness, _UNRESOLVED * rule.rule.error(its_scatter))
+        coarseness = rule.rule.error(np.maximum(results.scatter, _UNRESOLVED**2 * its_scatter))
         return Errors(coarseness, _BEYOND_RIM * results.rim_share + left_behind)
 
     def _stage(

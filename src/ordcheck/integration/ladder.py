@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from ordcheck.fit import Population
-from ordcheck.formula.algebra import may_jump, peel_all
+from ordcheck.formula.algebra import may_bend, may_jump, peel_all
 from ordcheck.formula.expr import Array
 from ordcheck.integration import rules
 from ordcheck.integration.rules import Points, Rule
@@ -72,6 +72,7 @@ class Ladder:
     is_linear: bool
     """Whether they are only added to a link's predictor, which makes posteriors log-concave."""
     may_jump: bool
+    may_bend: bool
     may_have_modes: bool
     """Whether the rules must serve a posterior that can have several modes."""
 
@@ -89,6 +90,7 @@ class Ladder:
             tuple(per_occasion),
             is_linear,
             may_jump(form.terms, frozenset(normal)),
+            may_bend(form.terms, frozenset(normal)),
             may_have_modes=conditioned and not is_linear,
         )
 

@@ -14,18 +14,18 @@ from ordcheck.formula.form import Form
 from ordcheck.formula.program import Block
 from ordcheck.integration import far_tails, rules
 from ordcheck.integration.averaging import average
-from ordcheck.integration.batches import Batch, Evaluator, Panel
+from ordcheck.integration.batches import Batch, Evaluator
+from ordcheck.integration.gauss_shortcut import LEAST_RECORDS, GaussShortcut
 from ordcheck.integration.ladder import Ladder, Resolution, SubjectRule
 from ordcheck.integration.prediction import Prediction
 from ordcheck.integration.randomness import Randomness
-from ordcheck.integration.refinement import PILOT_DRAWS, Errors, Integrand, Refinement
+from ordcheck.integration.refinement import PILOT_DRAWS, Errors, Integrand, Plan, Refinement
 from ordcheck.integration.simulation import Simulator
 from ordcheck.integration.smoothed_link import smoothed_link
 from ordcheck.partitions import first_of_each, joint_codes
 
 _RECORDS_REFINED_TOGETHER = 64  # a long series need not be held in memory at all nodes at once
-_RECORDS_FOR_GAUSS = 200  # among so many, some record shows it if a draw's formula is too sharp
-_GAUSS_MARGIN = 2.0
+_AUDIT_MARGIN = 2.0  # for the records that are not audited
 
 
 class Marginal:
@@ -52,8 +52,8 @@ class Marginal:
         starts = self._refinement.starts(distinct, fit.draws, self._pilot_integrand)
         self._plan = self._refinement.plan(distinct, starts)
         self._tail_rule = _usual_rule(ladder, starts[groups[distinct]])
-        self._gauss = self._admit_gauss(fit, distinct, groups)
-        self.cost = len(distinct) * len(self._gauss[0]) if self._gauss else self._plan.cost
+        self._shortcut = self._admit_shortcut(fit, distinct, starts)
+        self.cost = (self._shortcut or self._plan).cost
 
     def error(self, draws: Array) -> float:
         """Return the bound on the error of any probability at some draws."""
@@ -81,14 +81,14 @@ class Marginal:
     def _integrate(self, block: Block, out: Array | None = None) -> Array:
         """Return the distinct records' probabilities, within the tolerance at every draw."""
         out = self._room(block) if out is None else out
-        if self._gauss is None:
-            errors = self._on_lattices(block, out)
+        if self._shortcut is None:
+            errors = self._on_lattices(block, out, self._plan)
         else:
-            errors = self._on_gauss(block, *self._gauss, out)
+            errors = self._on_shortcut(block, out, self._shortcut)
             if (doubtful := ~(errors <= self._refinement.tolerance)).any():
                 again = block.take(doubtful)
                 redone = self._room(again)
-                errors[doubtful] = self._on_lattices(again, redone)
+                errors[doubtful] = self._on_lattices(again, redone, self._plan)
                 out[doubtful] = redone
         self._errors[block.ids] = errors + self._table_error
         return out
@@ -107,41 +107,41 @@ class Marginal:
     def _pilot_integrand(self, block: Block) -> Integrand:
         return partial(self._integrand, self._room(block))
 
-    def _on_lattices(self, block: Block, out: Array) -> Array:
-        return self._refinement.run(self._plan, block, partial(self._integrand, out)).errors
+    def _on_lattices(self, block: Block, out: Array, plan: Plan) -> Array:
+        return self._refinement.run(plan, block, partial(self._integrand, out)).errors
 
-    def _on_gauss(self, block: Block, rule: rules.Rule, panels: list[Panel], out: Array) -> Array:
-        errors = np.zeros(len(block.ids))
-        for panel in panels:
-            for batch in self._evaluator.batch(block, panel).split(len(rule)):
-                found = self._average(batch, rule, out).max(axis=1)
-                errors[batch.draws] = np.maximum(errors[batch.draws], found)
-        return errors
+    def _on_shortcut(self, block: Block, out: Array, shortcut: GaussShortcut) -> Array:
+        """Return each draw's error: between the two rules, or from the lattices in the audit."""
+        errors = shortcut.run(block, partial(self._average, out=out))
+        audited = self._place[shortcut.audited]
+        quick = out[:, audited]
+        lattice_errors = self._on_lattices(block, out, shortcut.audit)
+        gaps = np.abs(out[:, audited] - quick).max(axis=(1, 2))
+        return np.maximum.reduce([errors, _AUDIT_MARGIN * gaps, lattice_errors])
 
-    def _admit_gauss(
-        self, fit: Fit, distinct: Array, groups: Array
-    ) -> tuple[rules.Rule, list[Panel]] | None:
-        """Return a pair of Gauss-Hermite rules that can go first, if the formula is that mild.
-
-        They need a fraction of the lattices' nodes, but see little of the tails. So they must
-        match the lattices at the pilot draws, and a draw at which the two differ in any record
-        is left to the lattices entirely.
-        """
-        ladder, tolerance = self._refinement.ladder, self._refinement.tolerance
-        if not ladder.dimension or ladder.may_jump or len(distinct) < _RECORDS_FOR_GAUSS:
+    def _admit_shortcut(self, fit: Fit, distinct: Array, starts: Array) -> GaussShortcut | None:
+        """Return the cheapest shortcut that matches the lattices at the pilot draws, if any."""
+        refinement = self._refinement
+        ladder = refinement.ladder
+        if (
+            not ladder.dimension
+            or ladder.may_jump
+            or ladder.may_bend
+            or len(distinct) < LEAST_RECORDS
+        ):
             return None
-        pilots = fit.draws.block(fit.draws.spread(PILOT_DRAWS))
-        reference, found = self._room(pilots), self._room(pilots)
-        self._on_lattices(pilots, reference)
-        order = 2
-        while 3 * (order + 1) ** ladder.dimension * len(distinct) < self._plan.cost:
-            pair = (rules.gauss_hermite(ladder.dimension, n) for n in (order, order + 1))
-            rule = rules.Rule.of([ladder.with_classes(points) for points in pair], _GAUSS_MARGIN)
-            panels = list(self._evaluator.panels(distinct, groups, len(rule)))
-            errors = self._on_gauss(pilots, rule, panels, found)
-            if max(errors.max(), np.abs(found - reference).max()) <= tolerance / 2:
-                return rule, panels
-            order += 1
+        candidates = list(GaussShortcut.candidates(refinement, distinct, starts, self._plan.cost))
+        if candidates:
+            pilots = fit.draws.block(fit.draws.spread(PILOT_DRAWS))
+            reference, found = self._room(pilots), self._room(pilots)
+            self._on_lattices(pilots, reference, self._plan)
+        for shortcut in candidates:
+            errors = shortcut.run(pilots, partial(self._average, out=found))
+            if (
+                max(errors.max(), _AUDIT_MARGIN * np.abs(found - reference).max())
+                <= refinement.tolerance / 2
+            ):
+                return shortcut
         return None
 
 

@@ -146,16 +146,11 @@ def _labels(term: Any, table: pd.DataFrame, categories: Sequence[Any] | None) ->
     levels, column = list(map(str, term.levels)), table.get(term.name)
     spelled = {} if column is None else {str(value): value for value in column.dropna().unique()}
     own = [spelled.get(level, level) for level in levels] if set(levels) <= set(spelled) else levels
-    if categories is None:
-        is_declared = (
-            column is None or is_numeric_dtype(column) or ordered_levels(column) is not None
-        )
-        is_wrong = is_missorted(levels) or (
-            not is_declared and len(levels) > 2 and is_doubtful(levels)
-        )
-    else:
-        given = list(map(str, categories))
-        is_wrong = given != levels and sorted(given) == sorted(levels)
+    is_declared = column is None or is_numeric_dtype(column) or ordered_levels(column) is not None
+    is_wrong = is_missorted(levels) or (not is_declared and len(levels) > 2 and is_doubtful(levels))
+    if categories is not None:
+        given, fitted = ([str(x).casefold() for x in labels] for labels in (categories, levels))
+        is_wrong = given != fitted and (is_wrong or sorted(given) == sorted(fitted))
     if is_wrong:
         raise OrdcheckError(
             f"Bambi fitted the categories of {term.name!r} in the order {' < '.join(levels)}; it "

@@ -86,11 +86,12 @@ class FormulaNames:
         except (TypeError, ValueError) as error:
             columns = [self._table[name] for name in named if name in self._table]
             text = [column for column in columns if column.dtype.kind not in "biuf"]
-            if isinstance(error, OrdcheckError) or not text:
+            if isinstance(error, OrdcheckError):
                 raise
-            raise OrdcheckError(
-                f"A formula cannot be computed ({error}). {' '.join(map(_not_numbers, text))}"
-            ) from error
+            advice = " ".join(map(_not_numbers, text)) or (
+                "Take every column from its argument, as in v.age, and not as an array of your own."
+            )
+            raise OrdcheckError(f"A formula cannot be computed ({error}). {advice}") from error
 
     def _symbol(self, name: str) -> xf.Symbol:
         if name in self._symbols:

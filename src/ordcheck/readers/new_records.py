@@ -27,7 +27,9 @@ def with_new_records(fit: Fit, data: pd.DataFrame) -> Fit:
     """Return the fit of a new table, given the fit that was read."""
     if fit.population is None:
         raise OrdcheckError(f"New subjects cannot be predicted: {fit.refusals['sequential']}")
-    records = _read_records(fit.records, fit.design, tables.as_table(data))
+    records = _read_records(
+        fit.records, fit.design, tables.with_time_like(tables.as_table(data), fit.records)
+    )
     population = _rebind(fit.population, fit.design, records)
     unseen = {"conditional": UNSEEN_SUBJECTS} if population.slots else {}
     return replace(
@@ -43,7 +45,7 @@ def with_new_records(fit: Fit, data: pd.DataFrame) -> Fit:
 
 def _read_records(old: Records, design: Design, data: pd.DataFrame) -> Records:
     response = _first_present(design.response_columns, data, "response")
-    y = tables.encode_response(data[response], _response_values(old, data[response]))
+    y = tables.encode_response(data[response], _response_values(old, data[response]), is_new=True)
     table = data[y >= 0]
     if design.subject_columns:
         name = _first_present(design.subject_columns, data, "subject")

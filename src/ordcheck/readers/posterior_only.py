@@ -174,7 +174,7 @@ def _read(
     cutpoints = _cutpoints(names.read(model.cutpoints), table, len(data), external)
     predictor = names.read(model.predictor, scalar=True)
     values, labels = tables.read_categories(responses, model.categories, len(cutpoints) + 1)
-    y = tables.encode_response(table[model.response], values)
+    y = tables.encode_response(table[model.response], values, is_new=external)
     records = Records(model.response, labels, y, subject, subjects, table, advice=advice)
     records = tables.with_time(records, model.time, len(data))
 
@@ -214,7 +214,8 @@ def _read(
 
 def _with_new_records(model: _Model, origin: Fit, data: pd.DataFrame) -> Fit:
     """Apply the formulas to a new table, under the design of the fit that was read."""
-    fit = _read(origin.draws.posterior, origin.container, model, tables.as_table(data), origin)
+    table = tables.with_time_like(tables.as_table(data), origin.records)
+    fit = _read(origin.draws.posterior, origin.container, model, table, origin)
     records = replace(fit.records, table=origin.design.labelled(fit.records.table))
     refusals = {**origin.refusals, **fit.refusals}
     return replace(fit, records=records, design=origin.design, refusals=refusals)

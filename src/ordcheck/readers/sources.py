@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 import numpy as np
 import pandas as pd
 
 from ordcheck.design import Column, Derived, Input, Source
 from ordcheck.errors import OrdcheckError, listing
 from ordcheck.fit import Records
-from ordcheck.formula.expr import Array
+from ordcheck.formula.expr import Array, Parameter
 from ordcheck.readers import tables
 
-_STATE_IT = (
-    "Say which columns the model uses with covariates=, when you read the fit. If the input is a "
-    "transformation, make it a column of both tables, or hold it in pm.Data."
-)
+_AS_A_COLUMN = "Make the input itself a column of both tables, and list it in covariates="
 
 
 class _CannotMakeError(Exception):
-    """A source cannot supply some rows; `values` is NaN there."""
+    """A source cannot supply some rows; `values` is NaN there, or `None` if it supplies none."""
 
-    def __init__(self, cause: str, values: Array | None = None) -> None:
+    def __init__(self, cause: str, way_out: str, values: Array | None = None) -> None:
         super().__init__(cause)
-        self.values = values
+        self.way_out, self.values = way_out, values
 
 
 class InputMaker:
@@ -36,73 +35,89 @@ class InputMaker:
         what = f"The input for {wanted.serves}" if wanted.serves else "An input of the model"
         if not wanted.sources:
             raise OrdcheckError(
-                f"{what} cannot be made from a new table: no column of the original one reproduces "
-                "it. Make it a column of both tables, or hold it in pm.Data."
+                f"{what} cannot be made from a new table: no column of the original one, or of "
+                f"those in covariates= if that was given, reproduces it. {_AS_A_COLUMN}."
             )
-        made, partial, failures = self._attempt(self._in_force(wanted))
+        sources = self._in_force(wanted)
+        made, partial, failures = self._attempt(sources, isinstance(wanted.leaf, Parameter))
         has_copy = any(source.is_copy for source in made)
         for source, failure in failures.items():
             is_absent = failure.values is None
             if not made or (source.is_needed and not (is_absent and has_copy)):
                 raise OrdcheckError(
                     f"{what} cannot be made from the new table. In the original one it is "
-                    f"{source}, but {failure}. {_STATE_IT}"
+                    f"{source}, but {failure}. {failure.way_out}."
+                    + _alternatives(wanted, source, made)
                 )
         (first, values), *others = (made | partial).items()
         slack = 1e-5 * np.ptp(np.nan_to_num(wanted.values, posinf=0, neginf=0))
         for other, rival in others:
             differs = ~np.isclose(rival, values, atol=slack) & ~np.isnan(rival)
             if differs.any():
+                is_told_by_names = set(first.columns) ^ set(other.columns)
+                way_out = (
+                    "Say which columns the model uses with covariates="
+                    if is_told_by_names
+                    else _AS_A_COLUMN
+                )
                 raise OrdcheckError(
                     f"{what} is ambiguous. In the original table it is both {first} and {other}, "
-                    f"and those differ in the new one, in rows {self._rows(differs)}. {_STATE_IT}"
+                    f"and those differ in the new one, in rows {self._rows(differs)}. {way_out}."
                 )
         return values
 
     def _in_force(self, wanted: Input) -> tuple[Source, ...]:
-        """Return just the column that the model itself names, if the table has it."""
-        return wanted.sources[: 1 if wanted.named_column in self._records.table else None]
+        """Return the column that the model itself names; if the table lacks it, the others."""
+        named, others = wanted.sources[:1], wanted.sources[1:]
+        if wanted.named_column is None:
+            return wanted.sources
+        return named if wanted.named_column in self._records.table or not others else others
 
     def _attempt(
-        self, sources: tuple[Source, ...]
+        self, sources: tuple[Source, ...], is_index: bool
     ) -> tuple[dict[Source, Array], dict[Source, Array], dict[Source, _CannotMakeError]]:
         """Return the sources that supply every row, those that supply some, and all failures."""
         made, partial, failures = {}, {}, {}
         for source in sources:
             try:
-                made[source] = self._evaluate(source)
+                made[source] = self._evaluate(source, is_index)
             except _CannotMakeError as failure:
                 failures[source] = failure
                 if failure.values is not None:
                     partial[source] = failure.values
         return made, partial, failures
 
-    def _evaluate(self, source: Source) -> Array:
+    def _evaluate(self, source: Source, is_index: bool) -> Array:
         if absent := [name for name in source.columns if name not in self._records.table]:
-            raise _CannotMakeError(f"the new table has no column {listing(absent)}")
-        level, causes = self._levels(source), []
+            raise _CannotMakeError(f"the new table has no column {listing(absent)}", "Add it")
+        level, problems = self._levels(source), []
         values = np.where(level < 0, np.nan, source.offsets[level])
         if (unseen := level < 0).any():
-            names = " and ".join(map(str, source.keys))
             own = self._column(next(iter(source.keys)))[unseen]
             shown = f" ({listing(own.unique(), 4)})" if len(source.keys) == 1 else ""
-            causes.append(f"{names} has unseen values{shown} in rows {self._rows(unseen)}")
+            way_out = "Only the fitted groups have coefficients" if is_index else _AS_A_COLUMN
+            problems.append((f"rows {self._rows(unseen)} have unseen values{shown}", way_out))
         if source.along is not None and source.slopes is not None:
             column = self._column(source.along)
-            numbers = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
+            numbers = tables.as_numbers(column)
             unusable = ~np.isfinite(numbers)
             far = (numbers < source.span[0]) | (numbers > source.span[1])
             if unusable.any():
                 held, rows = listing(column[unusable].unique(), 4), self._rows(unusable)
-                causes.append(f"{source.along} is not a finite number ({held}) in rows {rows}")
+                cause = f"{source.along} is not a finite number ({held}) in rows {rows}"
+                problems.append((cause, "Correct those rows, or leave them out"))
             if far.any():
-                causes.append(
-                    f"{source.along} is far outside its fitted range in rows {self._rows(far)}, "
-                    "where a cap or another transformation would not have shown"
+                cause = f"{source.along} is far outside its fitted range in rows {self._rows(far)}"
+                way_out = (
+                    "A cap would not have shown there. If the model is a straight line in it at "
+                    f"any value, say so by listing {listing(source.columns)} in covariates="
                 )
+                problems.append((cause, way_out))
             values = values + source.slopes[level] * np.where(unusable | far, np.nan, numbers)
         if np.isnan(values).any():
-            raise _CannotMakeError(next(iter(causes), "that is unknown at its new values"), values)
+            raise _CannotMakeError(
+                *next(iter(problems), ("its slope is unknown", _AS_A_COLUMN)), values
+            )
         return values
 
     def _levels(self, source: Source) -> Array:
@@ -128,3 +143,13 @@ class InputMaker:
 
     def _rows(self, mask: Array) -> str:
         return listing(self._records.obs[mask], 4)
+
+
+def _alternatives(wanted: Input, failed: Source, made: Collection[Source]) -> str:
+    """Return other ways out than mending a source that failed."""
+    if wanted.named_column and failed.columns != (wanted.named_column,):
+        return f" Or give the new table the model's own {wanted.named_column!r}."
+    unneeded = set(failed.columns).difference(*(source.columns for source in made))
+    if made and unneeded:
+        return f" If the model does not use {listing(unneeded)}, give covariates= without it."
+    return ""

@@ -40,6 +40,15 @@ def _plain(column: pd.Series) -> pd.Series:
     return column.infer_objects()
 
 
+def as_numbers(column: pd.Series) -> Array:
+    """Return a column as floats: dates and durations in days, and NaN for what is no number."""
+    if column.dtype.kind == "M":
+        column = column - pd.Timestamp(0, tz=column.dt.tz)
+    if column.dtype.kind == "m":
+        column = column / pd.Timedelta(days=1)
+    return pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
+
+
 def require_complete(column: pd.Series, role: str) -> None:
     """Refuse a column with missing values."""
     if column.isna().any():
@@ -80,13 +89,18 @@ def ordered_levels(column: pd.Series) -> pd.Index | None:
     return column.cat.categories if ordered else None
 
 
-def encode_response(column: pd.Series, values: pd.Index) -> Array:
+def encode_response(column: pd.Series, values: pd.Index, *, is_new: bool = False) -> Array:
     """Return the categories' codes, -1 where the response is missing."""
     y = positions(column, values)
     if (unknown := column[(y < 0) & column.notna()]).size:
         raise OrdcheckError(
             f"The response {column.name!r} holds {listing(unknown.unique())}, but the valid codes "
-            f"are {listing(values, 12)}. Say which values it takes, in order, with categories=."
+            f"are {listing(values, 12)}. "
+            + (
+                "Code it as in the original table."
+                if is_new
+                else "Say which values it takes, in order, with categories=."
+            )
         )
     return y
 
@@ -127,6 +141,16 @@ def with_time(records: Records, time: str | None, n_rows: int) -> Records:
             f"The time {time!r} is infinite in rows {listing(records.obs[~np.isfinite(times)])}."
         )
     return replace(records, table=records.table.assign(**{time: column}), time=time, times=times)
+
+
+def with_time_like(table: pd.DataFrame, fitted: Records) -> pd.DataFrame:
+    """Give a new table's time the order of the fitted labels, if it holds just those, as text."""
+    if fitted.time is None or fitted.time not in table:
+        return table
+    column, levels = table[fitted.time], ordered_levels(fitted.table[fitted.time])
+    if levels is None or ordered_levels(column) is not None or not column.isin(levels).all():
+        return table
+    return table.assign(**{fitted.time: pd.Categorical(column, levels, ordered=True)})
 
 
 def _read_time(column: pd.Series) -> tuple[pd.Series, Array]:

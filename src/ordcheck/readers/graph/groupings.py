@@ -132,6 +132,11 @@ class Structure:
             return False
         return any(self._is_scaled(use.leaf, grouping) for use in self.uses.get(name, []))
 
+    def may_be_random(self, name: str) -> bool:
+        """Tell whether a variable that all records share has an estimated distribution."""
+        everyone = np.zeros(self.size, int)
+        return name in self.uses and self.is_hierarchical(Grouping(name, everyone, everyone))
+
     def _may_hold_vectors(self, name: str) -> bool:
         """Tell whether a variable's distribution reads vector variables or data."""
         found = ancestors(self.model[name].owner.inputs, blockers=self.model.basic_RVs)

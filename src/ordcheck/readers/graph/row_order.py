@@ -108,4 +108,4 @@ def _shuffled_input(table: pd.DataFrame, values: Array, time: str | None) -> dic
     # Visits in reverse leave the time a recoding of itself, so that does not clear it.
     if set(twins(table, values)).difference([time] if time in alike else []):
         return {}
-    return {name: name == time or count(values) > _MANY_VALUES for name in alike}
+    return {name: count(values) > (2 if name == time else _MANY_VALUES) for name in alike}

@@ -96,6 +96,8 @@ def _single_subject(
     )
     if has_several or not (dims or columns) or (len(table) == 1 and not dims):
         return None
+    if listed is None and not dims and not any(map(structure.may_be_random, structure.shapes)):
+        return Subjects(*read_subjects(table[subject]), []) if subject else None
     if listed is None and not dims:
         raise OrdcheckError(
             f"All records are of one subject ({columns[0]!r}), so nothing shows which variables "

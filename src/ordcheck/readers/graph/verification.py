@@ -6,7 +6,7 @@ effects, drawn from a distribution that was rebuilt here; both are compared with
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,8 @@ from ordcheck.readers.graph.tensor import Tensor
 
 _SPREAD = 1.5  # of the trial effects, in SDs of the population
 _COMPARED_BLOCKS, _TRIALS = 8, 3
-_GRID = np.linspace(-5, 5, 501)
+_GRID, _STEP = np.linspace(-5, 5, 501), 1e-3
+_CENTRE = _GRID[np.abs(_GRID) < 2]
 _DENSITY_SLACK = 0.02  # on the log scale, for the finite differences
 
 
@@ -140,7 +141,7 @@ def _has_model_density(
     density = _ModelDensity(structure, name, values, blocks)
     for _ in range(_TRIALS):
         drawn = [
-            rng.integers(len(p), size=len(blocks)) if p else rng.uniform(-2, 2, len(blocks))
+            rng.integers(len(p), size=len(blocks)) if p else rng.choice(_CENTRE, len(blocks))
             for p in classes
         ]
         latents = [x[:, None].astype(float) for x in drawn]
@@ -177,31 +178,33 @@ class _ModelDensity:
 
 
 def _univariate(at: Any, x: Array, classes: Sequence[Sequence[Expr]]) -> Array:
-    """Return the log density, or mass, of a quantile function; NaN at the atom of a censored one.
+    """Return the log density, or mass, that a quantile function implies.
 
     A mixture's first latent variable is its class, and a discrete variable has no other.
     """
     if not classes[0]:
-        return _from_quantiles(x, at([_GRID])[0])
+        return _from_quantiles(x, lambda z: at([z])[0])
     weights = at([np.zeros(1)] * len(classes), classes[0])[..., 0]
     if len(classes) == 1:
         return np.log(weights[x.astype(int), np.arange(len(x))])
-    parts = [_from_quantiles(x, at([np.array([c]), _GRID])[0]) for c in range(len(weights))]
+    parts = [
+        _from_quantiles(x, lambda z, c=c: at([np.array([c]), z])[0]) for c in range(len(weights))
+    ]
     return special.logsumexp(np.log(weights) + parts, axis=0)
 
 
-def _from_quantiles(x: Array, quantiles: Array) -> Array:
-    """Return the log density at x, given each one's values (x, grid) at a standard normal's."""
-    slopes = np.gradient(quantiles, _GRID, axis=1)
-    logs = -(_GRID**2 + np.log(2 * np.pi)) / 2 - np.log(slopes)
-    flat = np.apply_along_axis(np.convolve, 1, slopes <= 0, np.ones(5), "same") > 0
-    logs[flat] = np.nan
-    return np.array(
-        [
-            np.interp(*own, left=-np.inf, right=-np.inf)
-            for own in zip(x, quantiles, logs, strict=True)
-        ]
-    )
+def _from_quantiles(x: Array, quantiles: Callable[..., Array]) -> Array:
+    """Return the log density at each x, given its values at a standard normal's.
+
+    It is NaN where rounding hides the slope, or at the atom of a censored distribution.
+    """
+    on_grid = quantiles(_GRID)
+    z = np.array([np.interp(value, own, _GRID) for value, own in zip(x, on_grid, strict=True)])
+    below, above = np.diff(quantiles(z[:, None] + _STEP * np.array([-1, 0, 1])), axis=1).T
+    is_resolved = (np.abs(above / below - 1) < 0.1) & (above > 1e-9 * (1 + np.abs(x)))
+    logs = -(z**2 + np.log(2 * np.pi)) / 2 - np.log((above + below) / (2 * _STEP))
+    is_outside = (x < on_grid[:, 0]) | (x > on_grid[:, -1])
+    return np.select([is_outside, is_resolved], [-np.inf, logs], np.nan)
 
 
 def _gaussian_mixture(at: Any, x: Array, n_latents: int) -> Array:

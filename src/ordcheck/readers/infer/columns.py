@@ -15,8 +15,10 @@ import pandas as pd
 from ordcheck.design import Derived, Source
 from ordcheck.fit import Records
 from ordcheck.formula.expr import Array
+from ordcheck.partitions import determines
 from ordcheck.readers.infer import histories
 from ordcheck.readers.infer.matching import STRONG_EVIDENCE, Candidate, Candidates
+from ordcheck.readers.infer.names import names_identifiers
 
 
 class SourceFinder:
@@ -40,25 +42,29 @@ class SourceFinder:
     def sources(self, x: Array, name: str | None, *, is_index: bool) -> tuple[Source, ...]:
         """Return the ways to make an input, which the model may hold as data with a `name`."""
         if not np.isfinite(x).all():  # only a lookup can reproduce these
-            finite = self.sources(
-                pd.factorize(x, use_na_sentinel=False)[0] * 1.0, None, is_index=True
-            )
-            own = pd.unique(x)
-            lookups = (s for s in finite if s.along is None)
-            return tuple(replace(s, offsets=own[s.offsets.astype(int)]) for s in lookups)
-        if not is_index and (
-            terms := _all(c.line(x) or _two_valued(c, x) for c in self._terms.plausible(x))
-        ):
-            return (min(terms, key=lambda term: not term.is_copy),)
+            level, values = pd.factorize(x, use_na_sentinel=False)
+            lookups = (s for s in self.sources(level * 1.0, name, is_index=True) if s.along is None)
+            return tuple(replace(s, offsets=values[s.offsets.astype(int)]) for s in lookups)
+        if not is_index and (term := self._term(x)):
+            return (term,)
         candidates = self._columns.plausible(x)
-        found = self._by_one_column(x, candidates, is_index) or self._columns.pairs(x)
-        if own := self._named(x, name, is_index):
-            # Other columns stand in only if a new table lacks the one that the model names.
-            return own, *(replace(s, is_needed=False) for s in found if s.columns != own.columns)
+        found = (
+            self._by_one_column(x, candidates, is_index, STRONG_EVIDENCE)
+            or self._columns.pairs(x)
+            or self._by_one_column(x, candidates, is_index, 0)  # a small table shows no more
+        )
         if stated := [s for s in found if set(s.columns) <= set(self._stated)]:
-            found = [s for s in stated if s.is_copy] or stated
+            found = [replace(s, is_needed=True) for s in stated if s.is_copy] or stated
             found[0] = replace(found[0], is_needed=True)
-        return *found, *self._rivals(x, found)
+        found += self._rivals(x, found, is_stated=bool(stated))
+        if own := self._named(x, name, is_index):
+            return own, *(s for s in found if s.reads != own.reads)
+        return tuple(found)
+
+    def _term(self, x: Array) -> Source | None:
+        terms = self._terms.plausible(x)
+        found = _all(term.line(x, is_certain=True) or _two_valued(term, x) for term in terms)
+        return min(found, key=lambda source: not source.is_copy, default=None)
 
     def _made(self, column: Derived) -> pd.Series:
         records = self._records
@@ -69,65 +75,78 @@ class SourceFinder:
             return None
         assert name
         column = Candidate(name, self._records.table[name], self._records.subject, True)
-        line, lookup = None if is_index else column.line(x), column.lookup(x)
+        line, lookup = None if is_index else column.line(x, is_certain=True), column.lookup(x)
         return line or (lookup[0] if lookup else None)
 
-    def _by_one_column(self, x: Array, columns: list[Candidate], is_index: bool) -> list[Source]:
+    def _by_one_column(
+        self, x: Array, columns: list[Candidate], is_index: bool, least_evidence: float
+    ) -> list[Source]:
         """Return lines before lookups, and say which a new table must be able to supply."""
         lines = {c: line for c in columns if not is_index and (line := c.line(x))}
         lookups = {c: pair for c in columns if c not in lines and (pair := c.lookup(x))}
-        luck = np.log(len(self._columns.all) + 1)
-        convincing = [c for c, (_, e) in lookups.items() if e > STRONG_EVIDENCE + luck]
-        if not lines and not convincing:  # in a small table, nothing is
-            least = {c: 0 if c.key in self._stated else luck for c in lookups}
-            convincing = [c for c, (_, evidence) in lookups.items() if evidence > least[c]]
-        found = lines | {c: lookups[c][0] for c in convincing}
-        if not found:
-            return []
-
+        least = least_evidence + np.log(len(self._columns.all) + 1)
+        found = lines | {c: source for c, (source, evidence) in lookups.items() if evidence > least}
         copies = [c for c, source in found.items() if source.is_copy]
-        coarsest = min(c.n_levels for c in found)
+        coarsest, time = min((c.n_levels for c in found), default=0), self._records.time
         # A copy of doses or weeks is no accident. One of codes 0, 1, 2 may stand for any function.
-        settled = any(c.key == self._records.time for c in copies) or (copies and not _are_codes(x))
+        is_settled = any(c.key == time for c in copies) or (copies and not _are_codes(x))
 
         def is_needed(column: Candidate) -> bool:
-            if settled:
+            if is_settled:
                 return column in copies
-            return column.n_levels == coarsest and (column.is_ordered or not (lines or copies))
+            if column.is_ordered and not names_identifiers(str(column.key)):
+                return column.n_levels == coarsest or not lines
+            return column.n_levels == coarsest and (column in copies or not (lines or copies))
 
-        def preference(c: Candidate) -> tuple[bool, ...]:
-            return not is_needed(c), c.key != self._records.time, c not in copies, c not in lines
+        def preference(c: Candidate) -> tuple[int, ...]:
+            return not is_needed(c), c.n_levels, c.key != time, c not in copies, c not in lines
 
         return [replace(found[c], is_needed=is_needed(c)) for c in sorted(found, key=preference)]
 
-    def _rivals(self, x: Array, found: Sequence[Source]) -> list[Source]:
+    def _rivals(self, x: Array, found: Sequence[Source], *, is_stated: bool) -> list[Source]:
         """Return explanations by a subject's other rows, unless a copy has settled the matter."""
-        time, table = self._records.time, self._records.table
-        vouched = [time, *self._stated]
-        if any(s.is_copy and s.columns[0] in vouched for s in found):
+        time, times = self._records.time, self._records.times
+        if times is not None and np.ptp(x - times) == 0:  # the time itself, counted from anywhere
             return []
-        rivals, is_line = [], any(not source.keys for source in found)
-        visit_number = self._candidate(histories.VISIT_NUMBER)
-        counted = visit_number.line(x) if not (is_line and self._stated) else None
-        if counted and counted.slopes is not None and np.isclose(counted.slopes[0], 1):
-            rivals.append(counted)
-        if is_line:
-            return rivals
+        if is_stated and any(source.is_copy for source in found):
+            return []
+        counted = None if is_stated else self._candidate(histories.VISIT_NUMBER).line(x)
+        is_count = counted and counted.slopes is not None and np.isclose(counted.slopes[0], 1)
+        rivals = [counted] if counted and is_count else []
+        if any(isinstance(source.along, str) and not source.keys for source in found):
+            return rivals  # a line in one column is simpler than anything else
         names = [name for s in found if s.is_needed for name in s.columns]
         for name in dict.fromkeys(names or filter(None, [time])):
-            if table[name].dtype.kind in ("iufmM" if name == time else "iuf"):
-                rivals += self._over_visits(x, name, found)
+            if not determines(self._records.subject, self._records.table[name]):
+                rivals += self._by_previous(x, name, found) + self._by_change(x, name, found)
+            if name == time and not found:
+                rivals += _all([self._candidate(histories.since_first(name)).line(x)])
+            rivals += self._by_total(x, name)
         return rivals
 
-    def _over_visits(self, x: Array, name: str, found: Sequence[Source]) -> list[Source]:
-        """Return the input as a column's change, last value or running total, or by the gap."""
-        change, *others = map(self._candidate, histories.made_over_visits(name))
+    def _by_previous(self, x: Array, name: str, found: Sequence[Source]) -> list[Source]:
+        return self._if_simpler(self._candidate(histories.previous(name)), x, found)
+
+    def _by_change(self, x: Array, name: str, found: Sequence[Source]) -> list[Source]:
+        is_time = name == self._records.time
+        if self._records.table[name].dtype.kind not in ("iufmM" if is_time else "iuf"):
+            return []
+        change = self._candidate(histories.change(name))
         if np.isin(x, (0, 1)).all():  # most likely "after baseline", unless it is the gap itself
-            return _all([_copied(change, x)]) if name == self._records.time else []
-        if lines := _all(column.line(x) for column in (change, *others)):
-            return lines
-        is_simpler = all(change.n_levels < len(s.offsets) and not s.is_copy for s in found)
-        lookup = change.lookup(x) if is_simpler else None
+            return _all([_copied(change, x)]) if is_time and name not in self._stated else []
+        return self._if_simpler(change, x, found)
+
+    def _by_total(self, x: Array, name: str) -> list[Source]:
+        if self._records.table[name].dtype.kind not in "iuf":
+            return []
+        return _all([self._candidate(histories.running_total(name)).line(x)])
+
+    def _if_simpler(self, column: Candidate, x: Array, found: Sequence[Source]) -> list[Source]:
+        """Return the input as a line in a column, or as a lookup with fewer levels than others."""
+        if line := column.line(x):
+            return [line]
+        is_simpler = all(column.n_levels < _n_numbers(s) and not s.is_copy for s in found)
+        lookup = column.lookup(x) if is_simpler else None
         return [lookup[0]] if lookup and lookup[1] > STRONG_EVIDENCE else []
 
     def _candidate(self, column: Derived) -> Candidate:
@@ -149,6 +168,10 @@ def _copied(column: Candidate, x: Array) -> Source | None:
 def _two_valued(column: Candidate, x: Array) -> Source | None:
     found = column.lookup(x) if column.n_levels == 2 else None
     return found[0] if found else None
+
+
+def _n_numbers(source: Source) -> int:
+    return len(source.offsets) * (1 if source.slopes is None else 2)
 
 
 def _are_codes(x: Array) -> bool:

@@ -4,7 +4,9 @@ On a regular schedule these cannot be told from a function of the time, and on a
 visits they differ from it. So they are rivals to such a function.
 """
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +14,7 @@ import pandas as pd
 from ordcheck.design import Derived
 from ordcheck.formula.expr import Array
 from ordcheck.partitions import rank_within
+from ordcheck.readers.tables import as_numbers
 
 
 def _visit_number(table: pd.DataFrame, subject: Array, times: Array | None) -> Array:
@@ -19,24 +22,43 @@ def _visit_number(table: pd.DataFrame, subject: Array, times: Array | None) -> A
 
 
 def _over_visits(
-    operation: str, name: str, table: pd.DataFrame, subject: Array, times: Array | None
+    operation: Callable[[Any], pd.Series],
+    name: str,
+    table: pd.DataFrame,
+    subject: Array,
+    times: Array | None,
 ) -> Array:
-    """Apply a grouped operation to a column, visit by visit; the first visit may get zero."""
-    is_date = table[name].dtype.kind in "mM" and times is not None
-    values = pd.Series(times if is_date else pd.to_numeric(table[name], errors="coerce").array)
-    keys = [subject, _visit_number(table, subject, times)]
-    by_visit = values.astype(float).groupby(keys).first()
-    result = by_visit.groupby(level=0).transform(operation).fillna(0)
+    """Apply an operation to a column's values, visit by visit, grouped by subject."""
+    column, keys = table[name], [subject, _visit_number(table, subject, times)]
+    is_text = operation is _previous and column.dtype.kind not in "biufmM"
+    values = column.astype(str).array if is_text else as_numbers(column)
+    by_visit = pd.Series(values).groupby(keys).first()
+    result = operation(by_visit.groupby(level=0))
     return result.reindex(pd.MultiIndex.from_arrays(keys)).to_numpy()
 
 
+def _change(by_subject: Any) -> pd.Series:
+    return by_subject.diff().fillna(0)
+
+
+def _previous(by_subject: Any) -> pd.Series:
+    return by_subject.shift(fill_value=0.0 if by_subject.obj.dtype.kind == "f" else "")
+
+
+def _running_total(by_subject: Any) -> pd.Series:
+    return by_subject.cumsum()
+
+
+def _since_first(by_subject: Any) -> pd.Series:
+    return by_subject.obj - by_subject.transform("first")
+
+
+def _derived(wording: str, operation: Callable[[Any], pd.Series], name: str) -> Derived:
+    return Derived(wording.format(name), (name,), partial(_over_visits, operation, name))
+
+
 VISIT_NUMBER = Derived("the count of earlier visits", (), _visit_number)
-
-
-def made_over_visits(name: str) -> list[Derived]:
-    """Return a column's change since the last visit, its last value, and its running total."""
-    return [
-        Derived(f"the change in {name}", (name,), partial(_over_visits, "diff", name)),
-        Derived(f"the previous {name}", (name,), partial(_over_visits, "shift", name)),
-        Derived(f"the running total of {name}", (name,), partial(_over_visits, "cumsum", name)),
-    ]
+change = partial(_derived, "the change in {}", _change)
+previous = partial(_derived, "the previous {}", _previous)
+running_total = partial(_derived, "the running total of {}", _running_total)
+since_first = partial(_derived, "{} since the first visit", _since_first)

@@ -27,7 +27,7 @@ _LEAST_EVIDENCE = 5.0  # the log Bayes factor, of about 150
 _LEAST_SHARE = 0.06  # of the innocent predictors' loss: less is what a large table finds anywhere
 _LEAST_SHARE_AT_START = 0.7  # a baseline that is not among the records can come fairly close
 _CONCENTRATIONS = np.array([0.1, 1.0, 10.0])[:, None]
-_ENOUGH_RECORDS, _MAX_CLOCKS = 2000, 6
+_ENOUGH_RECORDS, _MAX_CLOCKS = 3000, 6
 _MAX_LEVELS, _MAX_VALUES, _BINS = 12, 64, 8  # told apart in a predictor, and in the input
 _SCREEN_Z = 3.3
 
@@ -37,8 +37,7 @@ class LagTest:
 
     def __init__(self, records: Records, item: Array | None, clocks: Sequence[Array]) -> None:
         """`clocks` are whatever might order the records, should they have no time."""
-        sizes = np.bincount(records.subject)
-        self._sample = np.flatnonzero((sizes.cumsum() - sizes < _ENOUGH_RECORDS)[records.subject])
+        self._sample = _sample_of_subjects(records.subject)
         self._subject, self._y = codes(records.subject[self._sample]), records.y[self._sample]
         self._times = None if records.times is None else records.times[self._sample]
         item = np.zeros(len(self._y), int) if item is None else item[self._sample]
@@ -75,6 +74,15 @@ class LagTest:
         if count(joint_codes([subject, times], len(row))) < len(row):
             yield joint_codes([subject, item], len(row)), times
             yield subject, np.argsort(np.lexsort([row, times]))
+
+
+def _sample_of_subjects(subject: Array) -> Array:
+    """Return enough records, of subjects from all over a table that may be sorted by arm."""
+    sizes = np.bincount(subject)
+    turn = np.random.default_rng(0).permutation(len(sizes))
+    return np.flatnonzero(
+        np.isin(subject, turn[sizes[turn].cumsum() - sizes[turn] < _ENOUGH_RECORDS])
+    )
 
 
 class _History:

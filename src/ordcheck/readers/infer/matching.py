@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from itertools import product
 
 import numpy as np
 import pandas as pd
 
-from ordcheck.design import Column, Source
+from ordcheck.design import Column, Derived, Source
 from ordcheck.formula.expr import Array
-from ordcheck.partitions import codes, count, determines, first_of_each, joint_codes
+from ordcheck.partitions import codes, count, first_of_each, joint_codes
+from ordcheck.readers.tables import as_numbers
 
 _SCREENED_ROWS, _SCREENED_PAIRS = 2000, 256
 _ROUNDING = 1e-6  # of an input's range, which allows for single precision
-_FEW_LEVELS, _PARTNERS = 50, 8
-_EXTRAPOLATION = 0.5  # of a column's fitted range: further out, an unseen cap becomes likely
+_MANY_VALUES, _FEW_LEVELS, _PARTNERS = 6, 50, 12
+_RELATED = 0.75  # the roughness of an input along a column, below which it may be one of a pair
+# Beyond a column's fitted values, a cap would not have shown. A guess may go this share of their
+# range further, or, where they trail off, this many times the length of their outer quarter.
+_EXTRAPOLATION, _TAIL_LENGTHS = 0.35, 3
 STRONG_EVIDENCE = 7.0
 """Minus the log of the chance that a column would reproduce an input by luck."""
 
@@ -25,7 +30,7 @@ class Candidate:
     """A column, prepared for comparison with many inputs."""
 
     def __init__(self, key: Column, values: pd.Series, subject: Array, is_trusted: bool) -> None:
-        self.key, self.values, self._subject, self._is_trusted = key, values, subject, is_trusted
+        self.key, self.values, self.subject, self.is_trusted = key, values, subject, is_trusted
 
     @cached_property
     def levels(self) -> Array:
@@ -44,33 +49,41 @@ class Candidate:
 
     @cached_property
     def numbers(self) -> Array | None:
-        """The values, if all are finite numbers."""
-        if self.values.dtype.kind not in "biuf":
-            return None
-        numbers = self.values.to_numpy(float, na_value=np.nan)
-        return numbers if np.isfinite(numbers).all() else None
+        """The values, if all are finite numbers or dates."""
+        numbers = as_numbers(self.values) if self.is_ordered else None
+        return numbers if numbers is not None and np.isfinite(numbers).all() else None
 
     @cached_property
     def units(self) -> Array:
-        """Rows that count as separate evidence: one per subject, if the column never changes."""
-        between = count(self._subject) > 1 and determines(self._subject, self.levels)
-        return first_of_each(self._subject) if between else np.arange(len(self._subject))
+        """The rows that count as separate evidence about this column."""
+        return _units(self.subject, self.levels)
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether its values recur; one that only tells subjects apart reproduces anything."""
+        return self.n_levels <= (len(self.units) + 1) / 2
 
     @property
     def span(self) -> tuple[float, float]:
         """The values at which a line through this column can be trusted."""
-        if self._is_trusted or self.numbers is None:
+        if self.is_trusted or self.numbers is None:
             return -np.inf, np.inf
-        reach = _EXTRAPOLATION * np.ptp(self.numbers)
-        return self.numbers.min() - reach, self.numbers.max() + reach
+        lowest, low, high, highest = np.quantile(self.numbers, [0, 0.25, 0.75, 1])
+        reach = _EXTRAPOLATION * (highest - lowest)
+        trails = _TAIL_LENGTHS * (self.n_levels > _MANY_VALUES)
+        below = lowest - max(reach, trails * (low - lowest))
+        above = highest + max(reach, trails * (highest - high))
+        return max(below, 0) if lowest == 0 else below, above
 
-    def line(self, x: Array) -> Source | None:
-        """Return the input as a copy or a rescaling; two points make a line, but show nothing."""
+    def line(self, x: Array, *, is_certain: bool = False) -> Source | None:
+        """Return the input as a copy or a rescaling; two points make a line, but show nothing.
+
+        Nor does a copy of zeros and ones, unless it is certain that the model took this column.
+        """
         if (numbers := self.numbers) is None:
             return None
         if _close(numbers, x):
-            may_be_indicator = np.isin(x, (0, 1)).all() and not self._is_trusted
-            if may_be_indicator:
+            if np.isin(x, (0, 1)).all() and not is_certain:
                 return None
             return Source({}, np.zeros(1), self.key, np.ones(1), self.span, is_copy=True)
         lines = _lines(np.zeros(len(x), int), numbers, x) if self.n_levels > 2 else None
@@ -85,7 +98,8 @@ class Candidate:
         source = Source({self.key: self.at(leaders)}, x[leaders], is_copy=is_copy)
         if is_copy:
             return source, np.inf
-        evidence = _evidence(self.levels[self.units], x[self.units])
+        units = _units(self.subject, x)
+        evidence = _evidence(self.levels[units], x[units]) if self.is_shared else 0.0
         steps = np.diff(x[leaders])
         if self.is_ordered and (steps * steps.sum() > 0).all():  # one of n! orders, or its reverse
             evidence = max(evidence, np.log(np.arange(3, len(leaders) + 1)).sum())
@@ -129,33 +143,70 @@ class Candidates:
     def pairs(self, x: Array) -> list[Source]:
         """Return the simplest ways in which two columns make an input, as a product does."""
         roughness = (self._steps(x) ** 2).mean(axis=1) / (2 * x.var())  # 1 if unrelated
-        related = [self.all[i] for i in np.argsort(roughness)[:3] if roughness[i] < 0.75]
-        if not related:
-            return []
-        groupings = [self.all[i] for i in np.argsort(roughness) if self._tied[i].mean() > 0.5]
-        partners = dict.fromkeys([*related, *groupings[:_PARTNERS]])
+        ranked = [self.all[i] for i in np.argsort(roughness)]
+        related = ranked[: min(int(np.sum(roughness < _RELATED)), 4)]
         found: dict[frozenset[Candidate], Source] = {}
-        for first, second in product(related, partners):
-            if first is not second and (source := _from_two(first, second, x)):
-                found.setdefault(frozenset([first, second]), source)
+        for first, second in product(related, ranked[:_PARTNERS]):
+            pair = frozenset([first, second])
+            if len(pair) == 2 and pair not in found:
+                source = _product_or_ratio(first, second, x) or _by_levels(first, second, x)
+                found |= {pair: source} if source else {}
         fewest = min((len(source.offsets) for source in found.values()), default=0)
-        return [source for source in found.values() if len(source.offsets) == fewest]
+        return [
+            replace(s, is_needed=len(s.offsets) == fewest)
+            for s in sorted(found.values(), key=lambda s: len(s.offsets))
+        ]
 
 
-def _from_two(first: Candidate, second: Candidate, x: Array) -> Source | None:
+def _combined(
+    operation: np.ufunc, names: tuple[str, str], table: pd.DataFrame, *_: object
+) -> Array:
+    with np.errstate(all="ignore"):
+        return operation(*(as_numbers(table[name]) for name in names))
+
+
+def _product_or_ratio(first: Candidate, second: Candidate, x: Array) -> Source | None:
+    if first.numbers is None or second.numbers is None:
+        return None
+    for operation, sign, left, right in (
+        (np.multiply, "*", first, second),
+        (np.divide, "/", first, second),
+        (np.divide, "/", second, first),
+    ):
+        names = str(left.key), str(right.key)
+        key = Derived(f" {sign} ".join(names), names, partial(_combined, operation, names))
+        with np.errstate(all="ignore"):
+            values = pd.Series(operation(left.numbers, right.numbers))  # type: ignore[arg-type]
+        if line := Candidate(
+            key, values, first.subject, first.is_trusted and second.is_trusted
+        ).line(x):
+            return line
+    return None
+
+
+def _by_levels(first: Candidate, second: Candidate, x: Array) -> Source | None:
     """Return the input as a line in one column for each level of the other, or as a lookup."""
-    cells = joint_codes([first.levels, second.levels], len(x))
+    cells, units = joint_codes([first.levels, second.levels], len(x)), _units(first.subject, x)
     for group, along in sorted([(first, second), (second, first)], key=lambda p: p[0].n_levels):
-        checked = count(cells) > 2 * group.n_levels + 1
-        if along.numbers is None or group.n_levels > _FEW_LEVELS or not checked:
+        is_checked = group.is_shared and count(cells[units]) > 2 * group.n_levels + 1
+        if along.numbers is None or group.n_levels > _FEW_LEVELS or not is_checked:
             continue
         if lines := _lines(group.levels, along.numbers, x):
             keys = {group.key: group.at(first_of_each(group.levels))}
             return Source(keys, lines[0], along.key, lines[1], along.span)
-    leaders, units = first_of_each(cells), max(first.units, second.units, key=len)
-    if _close(x[leaders][cells], x) and _evidence(cells[units], x[units]) > STRONG_EVIDENCE:
-        return Source({part.key: part.at(leaders) for part in (first, second)}, x[leaders])
-    return None
+    leaders = first_of_each(cells)
+    if not (first.is_shared and second.is_shared and _close(x[leaders][cells], x)):
+        return None
+    if _evidence(cells[units], x[units]) <= STRONG_EVIDENCE:
+        return None
+    return Source({part.key: part.at(leaders) for part in (first, second)}, x[leaders])
+
+
+def _units(subject: Array, values: Array) -> Array:
+    """Return rows that count as separate evidence: one for each value in each subject."""
+    if count(subject) == 1:
+        return np.arange(len(subject))
+    return first_of_each(joint_codes([subject, values], len(subject)))
 
 
 def _slack(x: Array) -> float:

@@ -9,15 +9,18 @@ import pandas as pd
 
 from ordcheck.fit import Records
 from ordcheck.formula.expr import Array
-from ordcheck.partitions import count, equivalent, joint_codes
+from ordcheck.partitions import codes, count, equivalent, joint_codes
 from ordcheck.readers.infer.names import names_fixed_levels, names_identifiers, names_subjects
 
 _NEARLY_ALL = 0.9
+_MANY_SUBJECTS = 5  # fewer may be kinds of animal, or school subjects
 
 
 def holds_labels(column: pd.Series) -> bool:
     """Tell whether a column could name things: it holds text, or whole numbers."""
-    return column.dtype.kind not in "fmM" or (column.dtype.kind == "f" and (column % 1 == 0).all())
+    return column.dtype.kind not in "fmM" or (
+        column.dtype.kind == "f" and (column.dropna() % 1 == 0).all()
+    )
 
 
 def twins(table: pd.DataFrame, values: Array) -> list[str]:
@@ -37,14 +40,17 @@ def follows_time(groups: Array | pd.Series, times: pd.Series) -> bool:
 def repeated_subjects(table: pd.DataFrame, time: str | None) -> list[str]:
     """Return the columns that show subjects with several records, each division once."""
     labels = [name for name in table if name != time and holds_labels(table[name])]
-    found = [n for n in labels if names_subjects(n) and 1 < count(table[n]) < len(table)]
-    if not found and time in table and not any(map(names_subjects, labels)):
-        unnamed = (name for name in labels if not names_fixed_levels(name))
-        found = [name for name in unnamed if follows_time(table[name], table[time])]
-    found = [name for name in found if table[name].notna().all()]
-    return [
-        n for i, n in enumerate(found) if not any(equivalent(table[n], table[m]) for m in found[:i])
-    ]
+    named = [name for name in labels if names_subjects(name)]
+    if any(count(table[name]) == len(table) for name in named):
+        return []
+
+    def is_followed(name: str) -> bool:
+        return time in table and follows_time(table[name], table[time])
+
+    found = [name for name in named if count(table[name]) >= _MANY_SUBJECTS or is_followed(name)]
+    if not found:
+        found = [name for name in labels if not names_fixed_levels(name) and is_followed(name)]
+    return [name for i, name in enumerate(found) if not twins(table[found[:i]], codes(table[name]))]
 
 
 def find_item(records: Records, inputs: Iterable[Array]) -> tuple[str | None, Array | None]:
@@ -67,4 +73,4 @@ def label_columns(records: Records, grouping: Iterable[str]) -> frozenset[str]:
     table = records.table
     named = [*filter(names_identifiers, table), *grouping]
     numeric = (n for n in named if n in table and table[n].dtype.kind in "iuf")
-    return frozenset(n for n in numeric if n != records.time and holds_labels(table[n].dropna()))
+    return frozenset(n for n in numeric if n != records.time and holds_labels(table[n]))
