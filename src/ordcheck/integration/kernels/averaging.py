@@ -97,7 +97,7 @@ def average_smoothed(
     scatter: Array,
 ) -> None:
     """Average the tabulated link, which is itself averaged over a shift with some variance."""
-    n_draws, n_subjects, n_visits, _, _ = values.shape
+    n_draws, n_subjects, n_visits, _, n_nodes = values.shape
     copies, last = np.empty(len(bounds) - 1), table.shape[1] - 1.001
     for d in range(n_draws):
         wd, rd = min(d, len(weights) - 1), min(d, len(rows) - 1)
@@ -114,6 +114,10 @@ def average_smoothed(
                 for k in range(out.shape[2]):
                     origin = (cutpoints[d, cs, cv, k] - link_mean) * scale
                     origin += HALF_WIDTH * STEPS_PER_SD
+                    if n_nodes == 1:
+                        x = min(max(origin - values[d, s, v, 0, 0] * scale, 0.0), last)
+                        out[draws[d], row, k] = _interpolate(table, i, up, x)
+                        continue
                     for c in range(len(copies)):
                         total = 0.0
                         for q in range(numba.uint64(bounds[c]), numba.uint64(bounds[c + 1])):
