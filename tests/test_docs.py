@@ -20,7 +20,10 @@ def read(page):
 
 def run(page, names):
     """Run a page's examples among some names, and return the names that they leave."""
-    text = re.sub(r"(?m)^```.*$", "", read(page))  # a fence ends the expected output
+    return run_text(re.sub(r"(?m)^```.*$", "", read(page)), page, names)  # a fence ends the output
+
+
+def run_text(text, page, names):
     examples, failures = doctest.DocTestParser().get_doctest(text, names, page, page, 0), []
     runner = doctest.DocTestRunner(verbose=False, optionflags=FLAGS)
     outcome = runner.run(examples, out=failures.append, clear_globs=False)
@@ -42,6 +45,11 @@ def first_page():
 )
 def test_examples_continue_from_the_first_page(page, first_page):
     run(page, first_page)
+
+
+@pytest.mark.parametrize("name", [n for n in oc.__all__ if ">>> " in getattr(oc, n).__doc__])
+def test_docstring_examples_continue_from_the_first_page(name, first_page):
+    run_text(getattr(oc, name).__doc__, name, first_page)
 
 
 def test_reference_lists_every_public_name():

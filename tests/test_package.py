@@ -8,7 +8,17 @@ from pathlib import Path
 import ordcheck as oc
 
 ROOT = Path(oc.__file__).parent
-FLOW = ["readers", "integration", "diagnostics", "verdict", "plots"]
+FOUNDATION = ["_typing", "_threads", "errors", "kernels", "model", "stats", "fit"]
+FLOW = [
+    *FOUNDATION,
+    "readers",
+    "prediction",
+    "diagnostics",
+    "checks",
+    "plots",
+    "report",
+    "__init__",
+]
 
 
 def imports():
@@ -31,11 +41,9 @@ def test_import_leaves_the_heavy_libraries_alone():
 
 
 def test_no_stage_imports_a_later_one():
-    rank = {stage: i for i, stage in enumerate(FLOW, 1)} | {"report": 4, "__init__": 9}
     edges = {(stage, name.split(".")[1]) for stage, name in imports() if name[:9] == "ordcheck."}
-    backwards = {(a, b) for a, b in edges if rank.get(a, 0) < rank.get(b, 0)}
-    assert backwards <= {("report", "plots")}  # Report.plot, when it is called
-    assert ("integration", "readers") not in edges
+    assert {(a, b) for a, b in edges if FLOW.index(a) < FLOW.index(b)} == set()
+    assert ("prediction", "readers") not in edges
 
 
 def test_only_the_readers_know_the_modelling_libraries():

@@ -1,5 +1,7 @@
 """Posterior predictive checks for ordinal nonlinear mixed-effects models."""
 
+from ordcheck.diagnostics.analysis import Options
+from ordcheck.diagnostics.calibration import calibration
 from ordcheck.diagnostics.dependence import serial_dependence
 from ordcheck.diagnostics.ecdf import quantile_residual_ecdf
 from ordcheck.diagnostics.effects import effect_residuals
@@ -14,8 +16,7 @@ from ordcheck.diagnostics.per_record import (
     subject_log_likelihood,
 )
 from ordcheck.diagnostics.quantiles import randomized_quantile_residuals
-from ordcheck.diagnostics.run import Options
-from ordcheck.diagnostics.summaries import calibration, residual_summary
+from ordcheck.diagnostics.residual_summary import residual_summary
 from ordcheck.diagnostics.trajectories import subject_trajectories
 from ordcheck.errors import OrdcheckError
 from ordcheck.fit import Fit
@@ -27,12 +28,11 @@ from ordcheck.plots.page import plot_report
 from ordcheck.plots.quantiles import plot_quantile_residuals
 from ordcheck.plots.residuals import plot_residuals, plot_vpc
 from ordcheck.plots.subjects import plot_subjects
-from ordcheck.readers.bambi_model import from_bambi
-from ordcheck.readers.effect_laws import MvNormal, Normal
-from ordcheck.readers.posterior_only import from_arviz
-from ordcheck.readers.pymc_model import from_pymc
-from ordcheck.report import Report
-from ordcheck.verdict.checking import check
+from ordcheck.readers.bambi import from_bambi
+from ordcheck.readers.formula import from_arviz
+from ordcheck.readers.formula_effects import MvNormal, Normal
+from ordcheck.readers.pymc import from_pymc
+from ordcheck.report import Report, check
 
 __all__ = [
     "Fit",

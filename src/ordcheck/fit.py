@@ -3,153 +3,26 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from html import escape
-from itertools import chain
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ordcheck.design import Design
-from ordcheck.errors import OrdcheckError, listing, require_choice
-from ordcheck.formula.expr import Array, Expr, walk
-from ordcheck.formula.form import Form
-from ordcheck.formula.program import Block
+from ordcheck.errors import OrdcheckError, require_choice
+from ordcheck.model.design import Design
+from ordcheck.model.draws import Draws
+from ordcheck.model.expressions import record_inputs, walk
+from ordcheck.model.formula import Formula
+from ordcheck.model.population import Effect, Population
+from ordcheck.model.records import Ranks, Records
 
 LEVELS = ("conditional", "marginal", "sequential", "held_out")
 INTEGRATED_LEVELS = LEVELS[1:]
 NO_MODEL = "there is no model to compare it with."
-PASS_A_TABLE = "Pass a table that holds it as data= to the reader."
-
-
-@dataclass(frozen=True)
-class Records:
-    """The records that have a response, in the model's order."""
-
-    response: str
-    categories: pd.Index
-    y: Array
-    """Category codes, 0..K-1."""
-    subject: Array
-    """Positions in `subjects`."""
-    subjects: pd.Index
-    """The subjects' labels, named after their dim or column."""
-    table: pd.DataFrame
-    """Its index holds the records' positions among all the model's rows."""
-    time: str | None = None
-    times: Array | None = None
-    """The time column as numbers."""
-    n_dropped: int = 0
-    advice: str = PASS_A_TABLE
-    """How to supply a column that the table lacks."""
-
-    def __len__(self) -> int:
-        return len(self.y)
-
-    @property
-    def obs(self) -> Array:
-        """The positions among all the model's rows."""
-        return self.table.index.to_numpy()
-
-    def column(self, name: str, role: str = "Asked for") -> pd.Series:
-        """Return a column of the table, or refuse with the names there are."""
-        return column_of(self.table, name, role, self.advice)
-
-
-def column_of(table: pd.DataFrame, name: str, role: str, advice: str = PASS_A_TABLE) -> pd.Series:
-    """Return the column that an argument names."""
-    if name not in table:
-        raise OrdcheckError(
-            f"{role} {name!r}, which is not a record-level variable; there are: "
-            f"{listing(table, 20)}. {advice}"
-        )
-    return table[name]
-
-
-@dataclass(frozen=True)
-class Draws:
-    """The posterior variables that the formula reads, each as (draw, element)."""
-
-    variables: Mapping[str, Any]
-    posterior: xr.Dataset
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        """The number of chains, and of draws in each."""
-        return self.posterior.sizes["chain"], self.posterior.sizes["draw"]
-
-    @property
-    def size(self) -> int:
-        """The number of draws in all."""
-        return self.shape[0] * self.shape[1]
-
-    @property
-    def is_lazy(self) -> bool:
-        """Whether the posterior is held in Dask chunks."""
-        return any(hasattr(values, "dask") for values in self.variables.values())
-
-    def spread(self, count: int) -> Array:
-        """Return the positions of at most `count` evenly spaced draws."""
-        return np.linspace(0, self.size - 1, min(count, self.size)).round().astype(int)
-
-    def parts(self, ids: Array) -> tuple[Array, dict[str, Any], Array]:
-        """Return the arguments of a `Block` of draws, still lazy if the posterior is."""
-        chains, draws = np.unravel_index(ids, self.shape)
-        names = np.stack([self._labels[0][chains], self._labels[1][draws]], axis=1)
-        return ids, {name: values[ids] for name, values in self.variables.items()}, names
-
-    def block(self, ids: Array) -> Block:
-        """Return some draws, in memory."""
-        ids, variables, names = self.parts(ids)
-        return Block(ids, {name: np.asarray(x) for name, x in variables.items()}, names)
-
-    @cached_property
-    def _labels(self) -> tuple[Array, Array]:
-        return self.posterior["chain"].to_numpy(), self.posterior["draw"].to_numpy()
-
-
-@dataclass(frozen=True)
-class Slot:
-    """A latent variable: standard normal, or a class 0..C-1 if it has class probabilities."""
-
-    per_occasion: bool = False
-    classes: tuple[Expr, ...] = ()
-
-
-@dataclass(frozen=True)
-class Population:
-    """The probabilities of a subject whose effects are made from independent latent variables."""
-
-    form: Form
-    slots: tuple[Slot, ...] = ()
-    occasion: Array | None = None
-    """Each record's occasion, numbered within its subject; an occasion is unbroken in time."""
-
-    @property
-    def expressions(self) -> list[Expr]:
-        """Everything that is evaluated for a new subject."""
-        return [*self.form.terms, *(p for slot in self.slots for p in slot.classes)]
-
-    def units(self, slot: Slot, subject: Array) -> Array:
-        """Return numbers that are equal for the records that share a latent variable's value."""
-        if slot.per_occasion and self.occasion is not None:
-            return subject * (self.occasion.max() + 1) + self.occasion
-        return subject
-
-
-@dataclass(frozen=True)
-class Effect:
-    """One of a subject's effects, at its posterior draws."""
-
-    name: str
-    score: Expr
-    """Its value on the scale where the model says that it is standard normal."""
-    applies: Array
-    """The records at which `score` is this effect."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -161,7 +34,7 @@ class Fit:
 
     records: Records
     draws: Draws
-    fitted: Form | None
+    fitted: Formula | None
     """The probabilities at the subjects' own posterior effects."""
     population: Population | None
     container: Callable[[dict[str, xr.Dataset]], Any]
@@ -180,7 +53,6 @@ class Fit:
     """Why the posterior could not be shown to belong to the model."""
     origin: Fit | None = None
     """For records that are new to the posterior, the fit that was read."""
-    cache: dict[Hashable, Any] = field(default_factory=dict, init=False)
 
     @property
     def external(self) -> bool:
@@ -191,6 +63,12 @@ class Fit:
     def covariates(self) -> tuple[str, ...]:
         """The columns of this table that the model uses."""
         return tuple(name for name in self.design.covariates if name in self.records.table)
+
+    @cached_property
+    def ranks(self) -> Ranks:
+        """An order of the records and subjects that owes nothing to the order of the rows."""
+        formula = self.population.formula if self.population else self.fitted
+        return self.records.ranks(list(record_inputs(formula.terms if formula else ()).values()))
 
     def with_data(self, table: pd.DataFrame) -> Fit:
         """Return other subjects' records under the same posterior, for external validation.
@@ -224,19 +102,20 @@ class Fit:
             raise OrdcheckError(f"The {level} level is refused: {reason}")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Pickle without the cache, by a pickler that can take a formula's lambdas."""
+        """Pickle the fields, by a pickler that can take a formula's lambdas."""
         import cloudpickle
 
-        forms = [self.fitted.terms if self.fitted else (), (e.score for e in self.effects)]
-        roots = chain(*forms, self.population.expressions if self.population else ())
+        roots = [effect.standardised for effect in self.effects]
+        roots += self.fitted.terms if self.fitted else ()
+        roots += self.population.expressions if self.population else ()
         # With the nodes first, in order, pickling a deep formula needs no deep recursion.
-        own = {f.name: getattr(self, f.name) for f in fields(self) if f.init}
+        own = {f.name: getattr(self, f.name) for f in fields(self)}
         return _unpickle, (cloudpickle.dumps((walk(roots), own)),)
 
     def _facts(self) -> dict[str, list[str]]:
         records, design, (chains, draws) = self.records, self.design, self.draws.shape
-        form = self.population.form if self.population else self.fitted
-        link = f", cumulative {form.link}" if form and form.link else ""
+        formula = self.population.formula if self.population else self.fitted
+        link = f", cumulative {formula.link}" if formula and formula.link else ""
         dropped = f" ({records.n_dropped} dropped: no response)" if records.n_dropped else ""
         subject, refused = records.subjects.name, dict[str, list[str]]()
         for level, why in self.refusals.items():

@@ -1,19 +1,24 @@
-"""The result of `check`."""
+"""`check`, and the report that it returns."""
 
 from __future__ import annotations
 
-import textwrap
-from dataclasses import dataclass
-from html import escape
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Unpack
 
-import pandas as pd
-
+from ordcheck._typing import Container, Seed
+from ordcheck.checks.run import levels_within_reach, run_every_test
+from ordcheck.checks.verdict import Verdict
+from ordcheck.diagnostics.analysis import Analysis, Options
+from ordcheck.diagnostics.strata import as_names
 from ordcheck.fit import Fit
+from ordcheck.plots.page import plot_report
+from ordcheck.stats.intervals import probability
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Report:
+class Report(Verdict):
     """A verdict, its findings, and the levels side by side.
 
     Attributes
@@ -24,7 +29,9 @@ class Report:
         ``raw_pvalue`` is not. ``finding`` is a sentence, about the place given by ``cutpoint``,
         ``stratum`` and ``region``. ``df`` is 0 for a test without power, and ``fitted_share`` is
         how much of the pattern the model reproduces by construction. A row for which ``decides``
-        is false is never ``flagged``.
+        is false is never ``flagged``. ``status`` is "misfit", "no misfit", or why the test has no
+        power: "fitted by construction" or "too few records". ``few_draws`` and ``borderline`` mark
+        a test with too few effective draws, and one within Monte Carlo error of `alpha`.
     levels : pandas.DataFrame
         As from `compare_levels`, at 100 draws.
     alpha : float
@@ -35,104 +42,74 @@ class Report:
     fit : Fit
     """
 
-    table: pd.DataFrame
-    levels: pd.DataFrame
-    alpha: float
-    level: str
-    notes: tuple[str, ...]
-    fit: Fit
-
-    @property
-    def passed(self) -> bool:
-        """Whether no misfit was found, which does not show that the model is right."""
-        return not self.table["flagged"].any()
-
-    def plot(self, **keywords: Any) -> Any:
+    def plot(self, **keywords: Any) -> Figure:
         """Draw one page that opens on what was flagged; see `plot_report`."""
-        from ordcheck.plots.page import plot_report
-
         return plot_report(self, **keywords)
 
-    @property
-    def headline(self) -> str:
-        """The verdict in one line."""
-        tests, flagged = (self.table["df"] > 0) & self.table["decides"], self.table["flagged"].sum()
-        verdict = f"misfit found by {flagged} of" if flagged else "no misfit found in"
-        scope = f"{tests.sum()} tests at the {self.level} level, alpha = {self.alpha:g}"
-        return f"{self.fit.records.response}: {verdict} {scope}"
 
-    def _findings(self) -> list[tuple[str, str]]:
-        """Return each finding once, after the tests that made it."""
-        found = self.table[self.table["pvalue"] < self.alpha]
-        return [
-            ("; ".join(map(name_test, rows.itertuples())), str(finding))
-            for finding, rows in found.groupby("finding", sort=False)
-        ]
+def check(
+    fit: Fit | Container,
+    *,
+    by: str | Sequence[str] | None = None,
+    alpha: float = 0.05,
+    ci_prob: float | None = None,
+    random_seed: Seed = None,
+    **options: Unpack[Options],
+) -> Report:
+    """Test the model, and say what is wrong and where.
 
-    def _remarks(self) -> list[str]:
-        remarks = list(self.notes)
-        for start, lead in [
-            (
-                "fits this pattern by construction",
-                "No power, as the model fits them by construction",
-            ),
-            ("too few records", "No power, for want of records"),
-            ("Too few effective draws", "Too few effective draws support"),
-            ("within Monte Carlo error", "Within Monte Carlo error of alpha"),
-        ]:
-            rows = self.table[self.table["finding"].str.contains(start, regex=False)]
-            if len(rows):
-                names = [
-                    name_test(r) if r.df else f"{r.check}, {r.variable}" for r in rows.itertuples()
-                ]
-                remarks.append(f"{lead}: {'; '.join(dict.fromkeys(names))}.")
-        return remarks
+    The tests cover calibration per cutpoint; residuals by time, by covariate, and by time within
+    groups; proportional odds; serial dependence; and the effects' distribution. They allow for
+    estimation, for dependence within subjects and for their own number. They rest on the
+    sequential level, or on the conditional one if the fit has no time.
 
-    def _scores(self) -> pd.DataFrame:
-        def cell(name: str) -> pd.Series:
-            ends = self.levels[[name, f"{name}_lower", f"{name}_upper"]]
-            return ends.apply(lambda row: "{:.3f} [{:.3f}, {:.3f}]".format(*row), axis=1)
+    Parameters
+    ----------
+    fit : Fit, InferenceData or DataTree
+    by : str or sequence of str, optional
+        Columns to test besides those that the model uses.
+    alpha : float
+        The chance of any false alarm.
+    ci_prob : float, optional
+        For the level comparison; by default ArviZ's ``stats.ci_prob``.
+    random_seed : int or numpy.random.Generator, optional
+        For the marginal test that is shown beside the verdict. The verdict does not depend on it.
+    **options
+        See `Options`. By default the tests use 1,000 draws (down to 400 for a large problem), and
+        a `tolerance` that is small beside their sampling error.
 
-        names = ("brier", "log_score", "calibration_error")
-        return pd.DataFrame({name: cell(name) for name in names}).rename_axis(None)
+    Returns
+    -------
+    Report
 
-    def _caption(self) -> str:
-        return (
-            f"Scores by level, with {self.levels.attrs['ci_prob']:.0%} intervals. Lower is better; "
-            "the conditional level has seen its own records, so its lead is not misfit."
-        )
+    Raises
+    ------
+    OrdcheckError
+        If `by` names no column, or the model gives probabilities that are not valid.
 
-    def __repr__(self) -> str:
-        def paragraph(text: str, indent: str = "") -> str:
-            return textwrap.fill(text, 96, initial_indent=indent, subsequent_indent=indent)
+    Notes
+    -----
+    Each test takes a few weighted sums of residuals at every draw. With m their posterior mean,
+    V_rep their covariance under the model and V_post that across draws, it refers
+    m' (V_rep - V_post)^-1 m to a chi-square distribution. Subtracting V_post allows for estimation,
+    without which such a test is conservative [1]_. The p-values are then adjusted as by Sidak [2]_.
 
-        parts = [f"ordcheck.Report for {self.headline}"]
-        parts += [
-            f"* {paragraph(title, '  ')[2:]}\n{paragraph(text, '  ')}"
-            for title, text in self._findings()
-        ]
-        parts += map(paragraph, self._remarks())
-        parts.append(f"{paragraph(self._caption())}\n{self._scores().to_string()}")
-        return "\n\n".join(parts)
+    References
+    ----------
+    .. [1] Robins, van der Vaart and Ventura (2000). Asymptotic distribution of p values in
+       composite null models. Journal of the American Statistical Association 95, 1143-1156.
+    .. [2] Sidak (1967). Rectangular confidence regions for the means of multivariate normal
+       distributions. Journal of the American Statistical Association 62, 626-633.
 
-    def _repr_html_(self) -> str:
-        findings = "".join(
-            f"<li><strong>{escape(title)}</strong><br>{escape(text)}</li>"
-            for title, text in self._findings()
-        )
-        remarks = "".join(f"<p>{escape(text)}</p>" for text in self._remarks())
-        everything = self.table[["check", "variable", "level", "pvalue", "flagged", "finding"]]
-        with pd.option_context("display.max_colwidth", None):
-            table = everything.to_html(index=False, float_format="{:.2g}".format, border=0)
-        return (
-            '<div class="tex2jax_ignore mathjax_ignore">'
-            f"<h3><strong>{escape(self.headline)}</strong></h3><ul>{findings}</ul>{remarks}"
-            f"<details><summary>All tests</summary>{table}</details>"
-            f"<p>{escape(self._caption())}</p>{self._scores().to_html(border=0)}</div>"
-        )
-
-
-def name_test(row: Any) -> str:
-    """Name a row of a report's table, with its p-value."""
-    p = "p < 1e-12" if row.pvalue < 1e-12 else f"p = {row.pvalue:.2g}"
-    return f"{row.check}, {row.variable} ({row.level}, {p})"
+    Examples
+    --------
+    >>> report = oc.check(fit, random_seed=1)
+    >>> flagged = report.table.query("flagged")[["check", "variable", "finding"]]
+    >>> report.passed == flagged.empty
+    True
+    """
+    alpha, ci_prob = probability("alpha", alpha), probability("ci_prob", ci_prob)
+    analysis = Analysis.of(fit, options)
+    tested = run_every_test(analysis, as_names(by), alpha, options.get("num_samples"), random_seed)
+    levels = levels_within_reach(analysis, ci_prob)
+    return Report(tested.table, levels, alpha, tested.level, tested.notes, analysis.fit)

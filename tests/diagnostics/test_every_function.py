@@ -16,7 +16,8 @@ from support.public import EVERYTHING, NEED_TIME, OTHERS, PER_RECORD, SUMMARIES,
 from support.zoo.parts import TRIAL, plain
 
 import ordcheck as oc
-from ordcheck.integration import streaming
+from ordcheck.prediction import streaming
+from ordcheck.prediction.refinement import Refinement
 
 
 @cache
@@ -193,9 +194,9 @@ def test_an_oversize_result_is_refused_before_any_work(name, monkeypatch):
     fit = read(standard()[1], standard()[0])
     monkeypatch.setattr("psutil.virtual_memory", lambda: type("Memory", (), {"available": 1000}))
     monkeypatch.setattr(streaming, "stream", lambda *_: pytest.fail("the work began"))
+    monkeypatch.setattr(Refinement, "starts", lambda *_: pytest.fail("a rule was chosen first"))
     with pytest.raises(oc.OrdcheckError, match=r"\d GB.*num_samples.*chunk"):
         PER_RECORD[name](fit)
-    assert set(fit.cache) <= {"ranks"}, "a rule was chosen first, which is slow at such a size"
 
 
 @pytest.mark.parametrize("reader", ["from_pymc", "from_arviz"])

@@ -9,7 +9,8 @@ from support.small import WEIGHTS, Z, assert_marginal, averaged, effects, respon
 from support.specimen import probabilities
 
 import ordcheck as oc
-from ordcheck.readers.graph import operations, quantile_functions
+from ordcheck.model import quantile_functions
+from ordcheck.readers.pytensor import operations
 
 TABLE = visits(16, (0, 1))
 WHO, WEEK = TABLE.patient.to_numpy(), TABLE.week.to_numpy()

@@ -2,28 +2,28 @@
 
 from __future__ import annotations
 
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 import xarray as xr
 
-from ordcheck.diagnostics.intervals import BOUNDS, interval, probability
-from ordcheck.diagnostics.run import SAMPLE_DIMS, Level, Options, Run
-from ordcheck.formula.expr import Array
-from ordcheck.formula.program import Block
-from ordcheck.integration.prediction import Prediction
-from ordcheck.integration.randomness import QUANTILES, Randomness, Seed
+from ordcheck._typing import Array, Container, Names, Seed
+from ordcheck.diagnostics.analysis import SAMPLE_DIMS, Analysis, Options
+from ordcheck.fit import Fit
+from ordcheck.model.draws import Block
+from ordcheck.prediction.probabilities import Prediction
+from ordcheck.prediction.randomness import QUANTILES, Randomness
+from ordcheck.stats.intervals import BOUNDS, interval, probability
 
-POINTS = 100
+POINTS = 100  # percentiles, which is finer than a plot can show
 GRID = np.arange(1, POINTS) / POINTS
 
 
 def ecdf_on_grid(uniforms: Array) -> Array:
     """Return each row's empirical distribution function on the grid."""
     draws, size = uniforms.shape
-    cells = (uniforms * POINTS).astype(np.intp).clip(0, POINTS - 1) + POINTS * np.arange(draws)[
-        :, None
-    ]
+    percentile = (uniforms * POINTS).astype(np.intp).clip(0, POINTS - 1)
+    cells = percentile + POINTS * np.arange(draws)[:, None]
     counts = np.bincount(cells.ravel(), minlength=draws * POINTS).reshape(draws, POINTS)
     return counts.cumsum(axis=1)[:, :-1] / size
 
@@ -42,9 +42,9 @@ def envelope(curves: Array, prob: float) -> Array:
 
 
 def quantile_residual_ecdf(
-    fit: Any,
+    fit: Fit | Container,
     *,
-    level: Level = None,
+    level: Names = None,
     ci_prob: float | None = None,
     envelope_prob: float = 0.95,
     random_seed: Seed = None,
@@ -67,35 +67,33 @@ def quantile_residual_ecdf(
         ``band``, a replicate's interval point by point; and ``envelope``, which holds a
         replicate's whole curve.
     """
-    run = Run.of(fit, options)
-    ci_prob, envelope_prob = (
-        probability("ci_prob", ci_prob),
-        probability("envelope_prob", envelope_prob),
-    )
-    random = Randomness.of(run.fit, random_seed)
+    analysis = Analysis.of(fit, options)
+    ci_prob = probability("ci_prob", ci_prob)
+    envelope_prob = probability("envelope_prob", envelope_prob)
+    random = Randomness.of(analysis.fit, random_seed)
 
     def at_level(name: str) -> xr.Dataset:
-        predictor = run.predictor(name)
+        level = analysis.level(name)
 
         def curves(block: Block) -> list[Array]:
-            observed, share = predictor.predict(block), random.per_record(block, QUANTILES)
-            both = observed, predictor.replicate(block, observed, random)
+            observed, share = level.predict(block), random.per_record(block, QUANTILES)
+            both = observed, level.replicate(block, observed, random)
             return [ecdf_on_grid(_uniform(prediction, share)) for prediction in both]
 
-        real, fake = run.collect(curves, predictor.cost, f"{name} ECDF")
+        real, fake = analysis.collect(curves, level.cost, f"{name} ECDF")
         bounds = {
             "credible": interval(real, ci_prob),
             "band": interval(fake, ci_prob),
             "envelope": envelope(fake, envelope_prob).clip(0, 1),
         }
         return xr.Dataset(
-            {"ecdf": ((*SAMPLE_DIMS, "quantile"), run.by_chain(real))}
+            {"ecdf": ((*SAMPLE_DIMS, "quantile"), analysis.by_chain(real))}
             | {key: (("quantile", "ci_bound"), x) for key, x in bounds.items()},
-            run.coords | {"quantile": GRID, "ci_bound": BOUNDS},
+            analysis.coords | {"quantile": GRID, "ci_bound": BOUNDS},
             {"ci_prob": ci_prob, "envelope_prob": envelope_prob},
         )
 
-    return run.over_levels(level, at_level)
+    return analysis.over_levels(level, at_level)
 
 
 def _uniform(prediction: Prediction, share: Array) -> Array:

@@ -3,40 +3,42 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 import xarray as xr
 
+from ordcheck._typing import Array, Container
+from ordcheck.diagnostics.analysis import Analysis, Options
 from ordcheck.diagnostics.per_draw import PerDraw
-from ordcheck.diagnostics.run import Options, Run
+from ordcheck.diagnostics.stored import IN_MODEL
 from ordcheck.diagnostics.strata import storable
 from ordcheck.errors import OrdcheckError
 from ordcheck.fit import Fit
-from ordcheck.formula.expr import Array
-from ordcheck.formula.program import Block, Program
-from ordcheck.partitions import determines, first_of_each
+from ordcheck.model.draws import Block
+from ordcheck.model.evaluation import Program
+from ordcheck.model.partitions import determines, first_of_each
 
 
-def effect_scores(fit: Fit) -> Callable[[Block], Array]:
-    """Return a function giving the scores (draw, subject, effect); NaN where there is none."""
+def standardised_effects(fit: Fit) -> Callable[[Block], Array]:
+    """Return a function giving the effects (draw, subject, effect); NaN where there is none."""
     subject, n_subjects, plans = fit.records.subject, len(fit.records.subjects), []
     for effect in fit.effects:
         rows = np.flatnonzero(effect.applies)
         rows = rows[first_of_each(subject[rows])]
-        program = Program([effect.score])
+        program = Program([effect.standardised])
         plans.append((program, program.bind(rows[:, None]), subject[rows]))
 
-    def scores(block: Block) -> Array:
+    def at_draws(block: Block) -> Array:
         out = np.full((len(block.ids), n_subjects, len(plans)), np.nan)
         for column, (program, bound, subjects) in enumerate(plans):
             out[:, subjects, column] = program.at(block, bound)[0][:, :, 0, 0]
         return out
 
-    return scores
+    return at_draws
 
 
-def effect_residuals(fit: Any, **options: Unpack[Options]) -> xr.DataArray:
+def effect_residuals(fit: Fit | Container, **options: Unpack[Options]) -> xr.DataArray:
     """Return each draw's subject effects on the normal scale.
 
     Within a draw they are independent standard normals if the model is right, whatever the
@@ -53,19 +55,37 @@ def effect_residuals(fit: Any, **options: Unpack[Options]) -> xr.DataArray:
     -------
     xarray.DataArray
         Dims chain, draw, subject, effect. Columns that are constant within each subject are
-        coordinates along ``subject``.
+        coordinates along ``subject``; their attribute ``in_model`` is 1 if the model uses them.
+
+    Raises
+    ------
+    OrdcheckError
+        If the model has no continuous effects, or these subjects' are not in the posterior.
+
+    Notes
+    -----
+    For an effect b with the distribution function G at that draw, the result is the normal
+    quantile of G(b).
+
+    Examples
+    --------
+    >>> oc.effect_residuals(fit).dims
+    ('chain', 'draw', 'subject', 'effect')
     """
-    run = Run.of(fit, options)
-    records = run.fit.records
-    if not run.fit.effects:
-        reason = run.fit.refusals.get("conditional") or run.fit.refusals.get("marginal")
+    analysis = Analysis.of(fit, options)
+    records = analysis.fit.records
+    if not analysis.fit.effects:
+        reason = analysis.fit.refusals.get("conditional") or analysis.fit.refusals.get("marginal")
         raise OrdcheckError(
             f"There are no effects to standardise: {reason or 'the model has no continuous ones.'}"
         )
-    scores = effect_scores(run.fit)
-    coords = {"subject": records.subjects, "effect": [effect.name for effect in run.fit.effects]}
-    array = PerDraw(run, "effect_residual", coords)
-    result = array.filled(lambda block, out: np.copyto(out, scores(block)), len(records))
+    standardised = standardised_effects(analysis.fit)
+    coords = {
+        "subject": records.subjects,
+        "effect": [effect.name for effect in analysis.fit.effects],
+    }
+    array = PerDraw(analysis, "effect_residual", coords)
+    result = array.filled(lambda block, out: np.copyto(out, standardised(block)), len(records))
     first = records.table.iloc[first_of_each(records.subject)]
     constant = [
         name
@@ -73,8 +93,9 @@ def effect_residuals(fit: Any, **options: Unpack[Options]) -> xr.DataArray:
         if name not in (*result.dims, "level", result.name, records.subjects.name)
         and determines(records.subject, records.table[name])
     ]
-    covariates = {name: ("subject", storable(first[name])) for name in constant}
-    attrs = run.attrs([]) | {
-        "covariates": ", ".join(c for c in run.fit.covariates if c in constant)
+    used = [name for name in analysis.fit.covariates if name in constant]
+    covariates = {
+        name: ("subject", storable(first[name]), {IN_MODEL: int(name in used)}) for name in constant
     }
+    attrs = analysis.attrs([]) | {"covariates": ", ".join(used)}
     return result.assign_coords(covariates | {"level": "conditional"}).assign_attrs(attrs)

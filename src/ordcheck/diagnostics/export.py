@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 import xarray as xr
 
+from ordcheck._typing import Array, Container, Seed
+from ordcheck.diagnostics.analysis import Analysis, Options
 from ordcheck.diagnostics.per_draw import PerDraw, require_memory
 from ordcheck.diagnostics.per_record import subject_log_likelihood
-from ordcheck.diagnostics.run import Options, Run
-from ordcheck.fit import Records
-from ordcheck.formula.expr import Array
-from ordcheck.formula.program import Block
-from ordcheck.integration.randomness import Randomness, Seed
+from ordcheck.fit import Fit
+from ordcheck.model.draws import Block
+from ordcheck.model.records import Records
+from ordcheck.prediction.randomness import Randomness
 
 
 def to_arviz(
-    fit: Any, *, level: str | None = None, random_seed: Seed = None, **options: Unpack[Options]
-) -> Any:
+    fit: Fit | Container,
+    *,
+    level: str | None = None,
+    random_seed: Seed = None,
+    **options: Unpack[Options],
+) -> Container:
     """Return a new container on which ArviZ's ``loo``, ``compare`` and predictive plots run.
 
     Parameters
@@ -43,31 +48,35 @@ def to_arviz(
     ``loo_expectations``, raise an error unless every record is its own subject. Their counterpart
     here is the held-out level.
     """
-    run = Run.of(fit, options)
-    records, random = run.fit.records, Randomness.of(run.fit, random_seed)
-    name = run.levels(level, ["marginal"] if run.fit.population else ["conditional"])[0]
-    predictor = run.predictor(name)
+    analysis = Analysis.of(fit, options)
+    records, random = analysis.fit.records, Randomness.of(analysis.fit, random_seed)
+    name = analysis.level_names(
+        level, ["marginal"] if analysis.fit.population else ["conditional"]
+    )[0]
+    chosen = analysis.level(name)
 
     def fill(block: Block, out: Array) -> None:
-        out[:] = predictor.replicate(block, predictor.predict(block), random).y
+        out[:] = chosen.replicate(block, chosen.predict(block), random).y
 
-    posterior = run.fit.draws.posterior.isel(draw=run.kept)
-    if run.fit.draws.is_lazy:  # ArviZ's statistics take no Dask arrays
-        require_memory("The container", posterior.nbytes // 8 + len(run.ids) * len(records))
+    posterior = analysis.fit.draws.posterior.isel(draw=analysis.kept)
+    if analysis.fit.draws.is_lazy:  # ArviZ's statistics take no Dask arrays
+        require_memory("The container", posterior.nbytes // 8 + len(analysis.ids) * len(records))
     obs = {"obs": records.obs}
     replicates = (
-        PerDraw(run, records.response, obs, np.int16).filled(fill, predictor.cost).compute()
+        PerDraw(analysis, records.response, obs, np.int16).filled(fill, chosen.cost).compute()
     )
     groups = {
         "posterior": posterior.compute(),
         "observed_data": xr.Dataset({records.response: ("obs", records.y.copy())}, obs),
-        "posterior_predictive": replicates.to_dataset().assign_attrs(run.attrs([name]), level=name),
+        "posterior_predictive": replicates.to_dataset().assign_attrs(
+            analysis.attrs([name]), level=name
+        ),
     }
-    if run.fit.population:
+    if analysis.fit.population:
         options.pop("model", None)
-        by_subject = subject_log_likelihood(run.fit, **options).compute()
+        by_subject = subject_log_likelihood(analysis.fit, **options).compute()
         groups |= _with_log_likelihood(groups["posterior_predictive"], by_subject, records)
-    return run.fit.container(groups)
+    return analysis.fit.container(groups)
 
 
 def _with_log_likelihood(

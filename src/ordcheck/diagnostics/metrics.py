@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ordcheck.diagnostics import cell_kernels, ranking
-from ordcheck.diagnostics.intervals import interval, probability
-from ordcheck.diagnostics.layout import at_or_below
-from ordcheck.diagnostics.recalibration import logistic_recalibration
-from ordcheck.diagnostics.run import SAMPLE_DIMS, Level, Options, Run, require_count
-from ordcheck.formula.expr import Array
-from ordcheck.formula.program import Block
-from ordcheck.integration.prediction import Prediction, Predictor
+from ordcheck._typing import Array, Container, Names
+from ordcheck.diagnostics.analysis import SAMPLE_DIMS, Analysis, Options, require_count
+from ordcheck.diagnostics.calibration import DEFAULT_PREDICTION_BINS
+from ordcheck.diagnostics.kinds import Cumulative
+from ordcheck.fit import Fit
+from ordcheck.model.draws import Block
+from ordcheck.prediction.probabilities import Prediction
+from ordcheck.stats.binning import prediction_bins
+from ordcheck.stats.intervals import interval, probability
+from ordcheck.stats.isotonic import isotonic_fits
+from ordcheck.stats.recalibration import logistic_recalibration
+from ordcheck.stats.residuals import at_or_below
 
 BY_KNOWLEDGE = ("conditional", "held_out", "sequential", "marginal")
 """The levels, from the one that has seen most of a subject's records to the least."""
@@ -24,63 +29,62 @@ _COMPARED = ("brier", "rps", "log_score", "calibration_error")
 
 
 def _scores(prediction: Prediction, bins: int) -> dict[str, Array]:
-    cumulative = prediction.cumulative
-    draws, size, width = cumulative.shape
-    outcomes = at_or_below(width + 1)
-    totals = np.zeros((draws, width, bins, 4))
-    y = np.tile(prediction.y, (1, draws, 1))
-    cells = ranking.prediction_bins(cumulative, slice(None), bins)
-    cell_kernels.add_up(cells, outcomes, y, cumulative, totals)
-    residual = outcomes[prediction.y] - cumulative
-    brier = np.einsum("dik,dik->dk", residual, residual) / size
+    """Return the scores that levels are compared by."""
+    _, n_records, n_cutpoints = prediction.cumulative.shape
+    kind = Cumulative(np.arange(n_cutpoints + 1))
+    cells = prediction_bins(prediction.cumulative, bins)
+    totals = kind.totals(prediction, cells, bins, [prediction.y])
+    residuals = kind.residuals(prediction).of(prediction.y)
+    brier = np.einsum("dik,dik->dk", residuals, residuals) / n_records
     return {
         "brier": brier,
-        "calibration_error": np.abs(totals[..., 2] - totals[..., 1]).sum(axis=-1) / size,
+        "calibration_error": np.abs(totals.outcomes[0] - totals.predicted).sum(axis=-1) / n_records,
         "rps": brier.sum(axis=1),
         "log_score": -prediction.log_observed().mean(axis=1),
     }
 
 
-def _details(prediction: Prediction, brier: Array) -> dict[str, Array]:
-    below = prediction.y <= np.arange(prediction.cumulative.shape[2])[:, None]
-    size, one_bin = len(prediction.y), np.zeros((*brier.shape, 1))
-    best = (
-        ranking.isotonic_fits(prediction.cumulative, slice(None), one_bin, prediction.y)[0][1]
-        / size
-    )
-    uncertainty = np.broadcast_to(below.var(axis=1), brier.shape)
+def _all_metrics(prediction: Prediction, bins: int) -> dict[str, Array]:
+    """Return the scores, the logistic recalibration and the parts of the Brier score."""
+    scores = _scores(prediction, bins)
+    brier, (_, n_records, n_cutpoints) = scores["brier"], prediction.cumulative.shape
+    below = at_or_below(prediction.y, range(n_cutpoints)).T
     intercept, slope = logistic_recalibration(prediction.cumulative, below)
-    return {
+    no_bins = np.zeros((*brier.shape, 1))
+    (isotonic,) = isotonic_fits(prediction.cumulative, no_bins, [prediction.y])
+    recalibrated_brier = isotonic.squared_error / n_records
+    uncertainty = np.broadcast_to(below.var(axis=1), brier.shape)
+    return scores | {
         "intercept": intercept,
         "slope": slope,
-        "miscalibration": brier - best,
-        "discrimination": uncertainty - best,
+        "miscalibration": brier - recalibrated_brier,
+        "discrimination": uncertainty - recalibrated_brier,
         "uncertainty": uncertainty,
     }
 
 
-def _block_metrics(
-    predictor: Predictor, bins: int, detailed: bool, block: Block
-) -> dict[str, Array]:
-    prediction = predictor.predict(block)
-    scores = _scores(prediction, bins)
-    return scores | _details(prediction, scores["brier"]) if detailed else scores
+def _per_draw(
+    analysis: Analysis, metrics: Callable[[Prediction], dict[str, Array]], level_name: str
+) -> xr.Dataset:
+    level = analysis.level(level_name)
 
+    def of_block(block: Block) -> dict[str, Array]:
+        return metrics(level.predict(block))
 
-def _metrics(run: Run, bins: int, detailed: bool, level: str) -> xr.Dataset:
-    require_count("bins", bins)
-    predictor = run.predictor(level)
-    compute = partial(_block_metrics, predictor, bins, detailed)
-    blocks = list(run.stream(compute, predictor.cost, f"{level} scores"))
-    joined = {name: run.by_chain(np.concatenate([b[name] for b in blocks])) for name in blocks[0]}
-    return xr.Dataset(
-        {name: ((*SAMPLE_DIMS, "cutpoint")[: x.ndim], x) for name, x in joined.items()},
-        run.coords | {"cutpoint": np.asarray(run.fit.records.categories[:-1])},
-    )
+    blocks, variables = list(analysis.stream(of_block, level.cost, f"{level_name} scores")), {}
+    for name in blocks[0]:
+        values = analysis.by_chain(np.concatenate([block[name] for block in blocks]))
+        variables[name] = (*SAMPLE_DIMS, "cutpoint")[: values.ndim], values
+    cutpoints = np.asarray(analysis.fit.records.categories[:-1])
+    return xr.Dataset(variables, analysis.coords | {"cutpoint": cutpoints})
 
 
 def calibration_metrics(
-    fit: Any, *, level: Level = None, bins: int = 10, **options: Unpack[Options]
+    fit: Fit | Container,
+    *,
+    level: Names = None,
+    bins: int = DEFAULT_PREDICTION_BINS,
+    **options: Unpack[Options],
 ) -> xr.Dataset:
     """Return calibration statistics and proper scores for every draw; lower scores are better.
 
@@ -106,13 +110,36 @@ def calibration_metrics(
 
         Over all cutpoints: ``rps``, the ranked probability score (the sum of the Brier scores),
         and ``log_score``, the mean negative log probability of the responses.
+
+    Notes
+    -----
+    The Brier score is the mean of (I(y <= k) - F_k)^2. The recalibration regresses I(y <= k) on
+    logit(F_k).
+
+    References
+    ----------
+    Cox (1958). Two further applications of a model for binary regression. Biometrika 45, 562-565.
+
+    Dimitriadis, Gneiting and Jordan (2021). Stable reliability diagrams for probabilistic
+    classifiers. Proceedings of the National Academy of Sciences 118, e2016191118.
+
+    Examples
+    --------
+    >>> oc.calibration_metrics(fit, level="marginal")["slope"].dims
+    ('chain', 'draw', 'cutpoint')
     """
-    run = Run.of(fit, options)
-    return run.over_levels(level, partial(_metrics, run, bins, True))
+    analysis = Analysis.of(fit, options)
+    require_count("bins", bins)
+    metrics = partial(_all_metrics, bins=bins)
+    return analysis.over_levels(level, partial(_per_draw, analysis, metrics))
 
 
 def compare_levels(
-    fit: Any, *, level: Level = None, ci_prob: float | None = None, **options: Unpack[Options]
+    fit: Fit | Container,
+    *,
+    level: Names = None,
+    ci_prob: float | None = None,
+    **options: Unpack[Options],
 ) -> pd.DataFrame:
     """Return the levels' scores and calibration error side by side; lower is better.
 
@@ -131,25 +158,32 @@ def compare_levels(
     pandas.DataFrame
         One row per level. ``brier`` and ``calibration_error`` (means over cutpoints), ``rps`` and
         ``log_score`` are posterior means, each with a ``_lower`` and an ``_upper`` column.
+
+    Examples
+    --------
+    >>> oc.compare_levels(fit, num_samples=20).index.tolist()
+    ['conditional', 'held_out', 'sequential', 'marginal']
     """
-    return level_table(Run.of(fit, options), level, probability("ci_prob", ci_prob))
+    return level_table(Analysis.of(fit, options), level, probability("ci_prob", ci_prob))
 
 
-def level_table(run: Run, level: Level, ci_prob: float) -> pd.DataFrame:
+def level_table(analysis: Analysis, level: Names, ci_prob: float) -> pd.DataFrame:
     """Return the table of `compare_levels`."""
-    names = (
-        [x for x in BY_KNOWLEDGE if not run.fit.refusal(x)] if level is None else run.levels(level)
-    )
+    if level is None:
+        names = [name for name in BY_KNOWLEDGE if not analysis.fit.refusal(name)]
+    else:
+        names = analysis.level_names(level)
     for name in names:
-        run.fit.require(name)  # before any long work
+        analysis.fit.require(name)  # before any long work
     rows = {}
     for name in names:
-        metrics, row = _metrics(run, 10, False, name), dict[str, float]()
+        metrics = _per_draw(analysis, partial(_scores, bins=DEFAULT_PREDICTION_BINS), name)
+        row: dict[str, float] = {}
         for key in _COMPARED:
-            draws = metrics[key].to_numpy().reshape(len(run.ids), -1).mean(axis=1)
+            draws = metrics[key].to_numpy().reshape(len(analysis.ids), -1).mean(axis=1)
             lower, upper = interval(draws, ci_prob)
             row |= {key: draws.mean(), f"{key}_lower": lower, f"{key}_upper": upper}
         rows[name] = row
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("level")
-    table.attrs = run.attrs(names) | {"ci_prob": ci_prob}
+    table.attrs = analysis.attrs(names) | {"ci_prob": ci_prob}
     return table

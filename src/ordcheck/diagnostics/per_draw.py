@@ -10,11 +10,11 @@ import numpy as np
 import psutil
 import xarray as xr
 
-from ordcheck.diagnostics.run import SAMPLE_DIMS, Run
+from ordcheck._typing import Array
+from ordcheck.diagnostics.analysis import SAMPLE_DIMS, Analysis
 from ordcheck.errors import OrdcheckError
-from ordcheck.formula.expr import Array
-from ordcheck.formula.program import Block
-from ordcheck.integration import streaming
+from ordcheck.model.draws import Block
+from ordcheck.prediction import streaming
 
 
 def require_memory(name: str, n_numbers: int) -> None:
@@ -31,24 +31,28 @@ def require_memory(name: str, n_numbers: int) -> None:
 class PerDraw:
     """An array (chain, draw, ...) yet to be computed; one that is too large is refused at once."""
 
-    def __init__(self, run: Run, name: str, coords: dict[str, Any], dtype: type = float) -> None:
-        self._run, self._name, self._dtype = run, name, dtype
+    def __init__(
+        self, analysis: Analysis, name: str, coords: dict[str, Any], dtype: type = float
+    ) -> None:
+        self._analysis, self._name, self._dtype = analysis, name, dtype
         self._coords = {dim: np.asarray(labels) for dim, labels in coords.items()}
         self._shape = tuple(map(len, coords.values()))
-        if not run.fit.draws.is_lazy:
-            require_memory(name, len(run.ids) * math.prod(self._shape))
+        if not analysis.fit.draws.is_lazy:
+            require_memory(name, len(analysis.ids) * math.prod(self._shape))
 
     def filled(self, write: Callable[[Block, Array], Any], cost: int) -> xr.DataArray:
         """Return the array, each block of it written by a function."""
-        run, ids, shape, dtype = self._run, self._run.ids, self._shape, self._dtype
+        analysis, ids, shape, dtype = self._analysis, self._analysis.ids, self._shape, self._dtype
 
         def new_block(block: Block) -> Array:
             out: Array = np.empty((len(block.ids), *shape), dtype)
             write(block, out)
             return out
 
-        if run.fit.draws.is_lazy:
-            values = streaming.lazy_array(new_block, run.fit.draws, run.blocks(cost), shape, dtype)
+        if analysis.fit.draws.is_lazy:
+            values = streaming.lazy_array(
+                new_block, analysis.fit.draws, analysis.blocks(cost), shape, dtype
+            )
         else:
             values = np.empty((len(ids), *shape), dtype)
 
@@ -56,6 +60,8 @@ class PerDraw:
                 start = np.searchsorted(ids, block.ids[0])
                 write(block, values[start : start + len(block.ids)])
 
-            list(run.stream(in_place, cost, self._name))
+            list(analysis.stream(in_place, cost, self._name))
         dims = (*SAMPLE_DIMS, *self._coords)
-        return xr.DataArray(run.by_chain(values), run.coords | self._coords, dims, self._name)
+        return xr.DataArray(
+            analysis.by_chain(values), analysis.coords | self._coords, dims, self._name
+        )

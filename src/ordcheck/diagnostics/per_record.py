@@ -4,41 +4,46 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 import xarray as xr
 
+from ordcheck._typing import Array, Container, Seed
 from ordcheck.diagnostics import quantiles
+from ordcheck.diagnostics.analysis import Analysis, Options
 from ordcheck.diagnostics.per_draw import PerDraw
-from ordcheck.diagnostics.run import Options, Run
 from ordcheck.errors import OrdcheckError, require_choice
-from ordcheck.formula.expr import Array
-from ordcheck.formula.program import Block
-from ordcheck.integration.conditioning import Conditioner
-from ordcheck.integration.levels import integrator_for
-from ordcheck.integration.prediction import Predictor
-from ordcheck.integration.randomness import QUANTILES, Randomness, Seed
+from ordcheck.fit import Fit
+from ordcheck.model.draws import Block
+from ordcheck.prediction.given_records import SubjectLikelihood
+from ordcheck.prediction.probabilities import Level
+from ordcheck.prediction.randomness import QUANTILES, Randomness
+from ordcheck.prediction.tolerance import likelihood_tolerance
+from ordcheck.stats.residuals import at_or_below
 
 
 def _per_record(
-    run: Run,
-    level: str,
+    analysis: Analysis,
+    level_name: str,
     name: str,
-    last: str | None,
-    write: Callable[[Predictor, Block, Array], Any],
+    last_dim: str | None,
+    write: Callable[[Level, Block, Array], None],
 ) -> xr.DataArray:
-    records = run.fit.records
-    extra = {"cutpoint": records.categories[:-1], "category": records.categories}
-    coords = {"obs": records.obs} | ({last: extra[last]} if last else {})
-    run.fit.require(level)
-    array = PerDraw(run, name, coords)
-    predictor = run.predictor(level)
-    result = array.filled(partial(write, predictor), predictor.cost)
-    return result.assign_coords(level=level).assign_attrs(run.attrs([level]))
+    """Return an array (chain, draw, obs, last_dim) that `write` fills, block by block."""
+    records = analysis.fit.records
+    labels = {"cutpoint": records.categories[:-1], "category": records.categories}
+    coords = {"obs": records.obs} | ({last_dim: labels[last_dim]} if last_dim else {})
+    analysis.fit.require(level_name)
+    array = PerDraw(analysis, name, coords)  # refuses one that is too large, before any work
+    level = analysis.level(level_name)
+    result = array.filled(partial(write, level), level.cost)
+    return result.assign_coords(level=level_name).assign_attrs(analysis.attrs([level_name]))
 
 
-def cumulative_probabilities(fit: Any, *, level: str, **options: Unpack[Options]) -> xr.DataArray:
+def cumulative_probabilities(
+    fit: Fit | Container, *, level: str, **options: Unpack[Options]
+) -> xr.DataArray:
     """Return P(Y <= k) for every draw and record.
 
     Parameters
@@ -55,55 +60,81 @@ def cumulative_probabilities(fit: Any, *, level: str, **options: Unpack[Options]
     xarray.DataArray
         Dims chain, draw, obs, cutpoint. ``obs`` is the original row position, and ``cutpoint``
         the category that it closes. ``attrs["integration_error"]`` bounds the error at every draw.
+
+    Raises
+    ------
+    OrdcheckError
+        If the level is refused for this model, its integral cannot reach the tolerance, or the
+        result would not fit in memory.
+
+    Notes
+    -----
+    At each draw, the result is the integral of P(Y <= k | b) over the subject's effects b. They
+    are weighted by their population density, times the likelihood of no records (marginal), of the
+    subject's earlier ones (sequential), or of all its others (held-out).
+
+    Examples
+    --------
+    >>> oc.cumulative_probabilities(fit, level="sequential", num_samples=20).dims
+    ('chain', 'draw', 'obs', 'cutpoint')
     """
-    run = Run.of(fit, options)
-    return _per_record(
-        run, level, "cumulative_probability", "cutpoint", lambda p, *args: p.predict(*args)
-    )
+
+    def write(level: Level, block: Block, out: Array) -> None:
+        level.predict(block, out)
+
+    analysis = Analysis.of(fit, options)
+    return _per_record(analysis, level, "cumulative_probability", "cutpoint", write)
 
 
-def category_probabilities(fit: Any, *, level: str, **options: Unpack[Options]) -> xr.DataArray:
+def category_probabilities(
+    fit: Fit | Container, *, level: str, **options: Unpack[Options]
+) -> xr.DataArray:
     """Return P(Y = k), with dims chain, draw, obs, category.
 
     The parameters are those of `cumulative_probabilities`.
     """
 
-    def write(predictor: Predictor, block: Block, out: Array) -> None:
-        np.copyto(out, predictor.predict(block).categories)
+    def write(level: Level, block: Block, out: Array) -> None:
+        np.copyto(out, level.predict(block).categories)
 
-    return _per_record(Run.of(fit, options), level, "category_probability", "category", write)
+    return _per_record(Analysis.of(fit, options), level, "category_probability", "category", write)
 
 
-def cumulative_residuals(fit: Any, *, level: str, **options: Unpack[Options]) -> xr.DataArray:
+def cumulative_residuals(
+    fit: Fit | Container, *, level: str, **options: Unpack[Options]
+) -> xr.DataArray:
     """Return I(Y <= k) - P(Y <= k), with dims chain, draw, obs, cutpoint.
 
     The parameters are those of `cumulative_probabilities`.
     """
-    run = Run.of(fit, options)
-    below = run.fit.records.y[:, None] <= np.arange(len(run.fit.records.categories) - 1)
+    analysis = Analysis.of(fit, options)
+    records = analysis.fit.records
+    below = at_or_below(records.y, range(len(records.categories) - 1))
 
-    def write(predictor: Predictor, block: Block, out: Array) -> None:
-        np.subtract(below, predictor.predict(block).cumulative, out=out)
+    def write(level: Level, block: Block, out: Array) -> None:
+        np.subtract(below, level.predict(block).cumulative, out=out)
 
-    return _per_record(run, level, "cumulative_residual", "cutpoint", write)
+    return _per_record(analysis, level, "cumulative_residual", "cutpoint", write)
 
 
-def category_residuals(fit: Any, *, level: str, **options: Unpack[Options]) -> xr.DataArray:
+def category_residuals(
+    fit: Fit | Container, *, level: str, **options: Unpack[Options]
+) -> xr.DataArray:
     """Return I(Y = k) - P(Y = k), with dims chain, draw, obs, category.
 
     The parameters are those of `cumulative_probabilities`.
     """
-    run = Run.of(fit, options)
-    equal = run.fit.records.y[:, None] == np.arange(len(run.fit.records.categories))
+    analysis = Analysis.of(fit, options)
+    equal = analysis.fit.records.y[:, None] == np.arange(len(analysis.fit.records.categories))
 
-    def write(predictor: Predictor, block: Block, out: Array) -> None:
-        np.subtract(equal, predictor.predict(block).categories, out=out)
+    def write(level: Level, block: Block, out: Array) -> None:
+        np.subtract(equal, level.predict(block).categories, out=out)
 
-    return _per_record(run, level, "category_residual", "category", write)
+    return _per_record(analysis, level, "category_residual", "category", write)
 
 
 def quantile_residuals(
-    fit: Any,
+    fit: Fit | Container,
     *,
     level: str,
     scale: str = "normal",
@@ -125,22 +156,33 @@ def quantile_residuals(
     xarray.DataArray
         Dims chain, draw, obs. Unless it is lazy, ``attrs["n_zero_probability"]`` counts the pairs
         of a draw and a record whose response the model calls impossible.
+
+    References
+    ----------
+    Dunn and Smyth (1996). Randomized quantile residuals. Journal of Computational and Graphical
+    Statistics 5, 236-244.
+
+    Examples
+    --------
+    >>> u = oc.quantile_residuals(fit, level="sequential", scale="uniform", random_seed=1)
+    >>> round(float(u.mean()), 1)
+    0.5
     """
     require_choice("scale", scale, quantiles.SCALES)
-    run = Run.of(fit, options)
-    random, zeros = Randomness.of(run.fit, random_seed), list[int]()
+    analysis = Analysis.of(fit, options)
+    random, zeros = Randomness.of(analysis.fit, random_seed), list[int]()
 
-    def write(predictor: Predictor, block: Block, out: Array) -> None:
-        below, at, above = predictor.predict(block).log_masses()
+    def write(level: Level, block: Block, out: Array) -> None:
+        below, at, above = level.predict(block).log_masses()
         zeros.append(int(np.isneginf(at).sum()))
         out[:] = quantiles.transform(below, at, above, random.per_record(block, QUANTILES), scale)
 
-    result = _per_record(run, level, "quantile_residual", None, write)
+    result = _per_record(analysis, level, "quantile_residual", None, write)
     quantiles.warn_of_zeros(sum(zeros))
     return result.assign_attrs(scale=scale, **({"n_zero_probability": sum(zeros)} if zeros else {}))
 
 
-def subject_log_likelihood(fit: Any, **options: Unpack[Options]) -> xr.DataArray:
+def subject_log_likelihood(fit: Fit | Container, **options: Unpack[Options]) -> xr.DataArray:
     """Return each subject's log-likelihood, with its effects integrated out.
 
     With it, ArviZ's ``loo`` and ``compare`` leave out whole subjects; see `to_arviz`.
@@ -155,17 +197,38 @@ def subject_log_likelihood(fit: Any, **options: Unpack[Options]) -> xr.DataArray
     -------
     xarray.DataArray
         Dims chain, draw, subject.
+
+    Raises
+    ------
+    OrdcheckError
+        If the effects cannot be integrated, or not within the tolerance.
+
+    Notes
+    -----
+    The likelihood is the integral of p(b) times the product of P(Y_j = y_j | b) over the subject's
+    records j.
+
+    References
+    ----------
+    Merkle, Furr and Rabe-Hesketh (2019). Bayesian comparison of latent variable models:
+    conditional versus marginal likelihoods. Psychometrika 84, 802-829.
+
+    Examples
+    --------
+    >>> oc.subject_log_likelihood(fit, num_samples=20).dims
+    ('chain', 'draw', 'subject')
     """
-    run = Run.of(fit, options)
-    population, records = run.fit.population, run.fit.records
+    analysis = Analysis.of(fit, options)
+    population, records = analysis.fit.population, analysis.fit.records
     if population is None:
         raise OrdcheckError(
-            f"The subject log-likelihood is refused: {run.fit.refusals['marginal']}"
+            f"The subject log-likelihood is refused: {analysis.fit.refusals['marginal']}"
         )
-    array = PerDraw(run, records.response, {"subject": records.subjects})
-    integrator = integrator_for(run.fit, "log-likelihood", run.tolerance)
-    assert isinstance(integrator, Conditioner)
-    result = array.filled(
-        lambda b, out: np.copyto(out, integrator.log_likelihood(b)), integrator.cost
+    array = PerDraw(analysis, records.response, {"subject": records.subjects})
+    likelihood = SubjectLikelihood(
+        analysis.fit, population, analysis.tolerance or likelihood_tolerance(analysis.fit)
     )
-    return result.assign_attrs(run.attrs([]), integration_error=integrator.error(run.ids))
+    result = array.filled(
+        lambda block, out: np.copyto(out, likelihood.logs(block)), likelihood.cost
+    )
+    return result.assign_attrs(analysis.attrs([]), integration_error=likelihood.error(analysis.ids))

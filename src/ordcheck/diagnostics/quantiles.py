@@ -9,10 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
+from ordcheck._typing import Array, Seed
 from ordcheck.errors import OrdcheckError, require_choice
-from ordcheck.formula.expr import Array
-from ordcheck.integration.prediction import Prediction
-from ordcheck.integration.randomness import Seed
+from ordcheck.prediction.probabilities import Prediction
 
 SCALES = ("normal", "uniform")
 
@@ -31,15 +30,15 @@ def transform(log_below: Array, log_at: Array, log_above: Array, share: Array, s
 
 
 @np.errstate(all="ignore")
-def expected_normal_score(prediction: Prediction) -> Array:
+def expected_quantile_residual(prediction: Prediction) -> Array:
     """Return the mean of the quantile residual over its randomization, (draw, record)."""
     lower, upper = prediction.interval
     density = [np.exp(-(special.ndtri(bound) ** 2) / 2) for bound in (lower, upper)]
-    score = (density[0] - density[1]) / (np.sqrt(2 * np.pi) * (upper - lower))
+    mean = (density[0] - density[1]) / (np.sqrt(2 * np.pi) * (upper - lower))
     if (far := ~(upper - lower > 1e-9)).any():  # there the interval's middle is as good
         below, at, above = (mass[far] for mass in prediction.log_masses())
-        score[far] = transform(below, at, above, np.array(0.5), "normal")
-    return score
+        mean[far] = transform(below, at, above, np.array(0.5), "normal")
+    return mean
 
 
 def warn_of_zeros(count: int) -> None:
@@ -72,6 +71,11 @@ def randomized_quantile_residuals(
     -------
     numpy.ndarray
         The normal quantile of U, which is uniform between F(y-) and F(y); or U itself.
+
+    References
+    ----------
+    Dunn and Smyth (1996). Randomized quantile residuals. Journal of Computational and Graphical
+    Statistics 5, 236-244.
 
     Examples
     --------

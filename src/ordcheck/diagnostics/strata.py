@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ordcheck.diagnostics.run import require_count
+from ordcheck._typing import Array
+from ordcheck.diagnostics.analysis import require_count
 from ordcheck.errors import OrdcheckError, listing
-from ordcheck.fit import Records
-from ordcheck.formula.expr import Array
+from ordcheck.model.records import Records
+from ordcheck.stats.binning import equal_count_thresholds
 
 Bins = int | Sequence[Any] | Mapping[str, int | Sequence[Any]] | None
-MAX_LEVELS, DEFAULT_BINS = 12, 8
+MAX_LEVELS = 12  # up to this many values are a design's visits or doses, and get a cell each
+DEFAULT_BINS = 8  # enough to show a curve's shape, with many records in each
 _RESERVED = (
     "chain draw obs level cutpoint category bin ci_bound observed predicted residual credible band "
     "simultaneous_band n_records n_subjects sparse fitted_share"
@@ -106,7 +108,8 @@ def stratify(records: Records, by: str | Sequence[str] | None, bins: Bins = None
     # One rule for several variables is meant for those with more values than it has bins.
     if bins is not None and not np.ndim(bins):
         require_count("bins", bins)
-    size = 0 if bins is None else np.size(bins) - 1 if np.ndim(bins) else bins
+    rule = np.asarray(0 if bins is None else bins)
+    size = rule.size - 1 if rule.ndim else rule
     binned = [is_quantity(c) and c.nunique() > size for c in columns]
     return [
         stratum(c, bins if b or len(names) == 1 else None)
@@ -138,19 +141,19 @@ def stratum(column: pd.Series, bins: Any = None) -> Stratum:
     if bins is None and len(distinct) <= MAX_LEVELS:
         return Stratum(name, codes, distinct)
     require_count("bins", bins := DEFAULT_BINS if bins is None else bins)
-    group = equal_count_bins(np.bincount(codes[known]), bins)
+    group = _bins_of_distinct(codes[known], len(distinct), bins)
     codes[known] = group[codes[known]]
     first = np.flatnonzero(np.diff(group, prepend=-1))
     bounds = distinct[first], distinct[np.append(first[1:], len(group)) - 1]
     return Stratum(name, codes, pd.Series(values).groupby(codes[known]).mean().to_numpy(), bounds)
 
 
-def equal_count_bins(counts: Array, bins: int) -> Array:
-    """Return the bin of each distinct value, given their counts: ties stay whole."""
-    if len(counts) < bins:
-        return np.arange(len(counts))
-    middle = (counts.cumsum() - counts / 2) / counts.sum()
-    return np.unique((middle * bins).astype(int), return_inverse=True)[1]
+def _bins_of_distinct(ranks: Array, n_distinct: int, bins: int) -> Array:
+    """Return the bin of each distinct value, given each record's rank among those."""
+    if n_distinct < bins:
+        return np.arange(n_distinct)
+    (thresholds,) = equal_count_thresholds(ranks[None], bins)
+    return np.searchsorted(thresholds, np.arange(n_distinct), side="right")
 
 
 def checked_edges(name: str, edges: Array) -> Array:
@@ -174,6 +177,11 @@ def _between_edges(name: str, values: Array, bins: Any) -> tuple[Array, Array, t
     means = pd.Series(values).groupby(codes).mean().reindex(range(len(edges) - 1)).to_numpy()
     middles = edges[:-1] + np.diff(edges) / 2
     return codes, np.where(pd.isna(means), middles, means), (edges[:-1], edges[1:])
+
+
+def coords_of(parts: Sequence[Stratum]) -> dict[str, Any]:
+    """Return the coordinates of several variables' dims."""
+    return {name: values for part in parts for name, values in part.coords.items()}
 
 
 def cell_numbers(strata: Sequence[Stratum], size: int) -> Array:

@@ -9,23 +9,23 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ordcheck.diagnostics.history import History
-from ordcheck.diagnostics.intervals import BOUNDS, interval, probability
-from ordcheck.diagnostics.run import Level, Options, Run, require_count
+from ordcheck._typing import Array, Container, Names
+from ordcheck.diagnostics.analysis import Analysis, Options, require_count
 from ordcheck.diagnostics.strata import storable
 from ordcheck.errors import OrdcheckError, listing
-from ordcheck.formula.expr import Array
-from ordcheck.formula.program import Block
+from ordcheck.fit import Fit
+from ordcheck.model.draws import Block
 from ordcheck.readers.tables import positions
+from ordcheck.stats.intervals import BOUNDS, interval, probability
 
-_ENOUGH_DRAWS = 400
+_ENOUGH_DRAWS = 400  # for intervals that are only drawn
 
 
 def subject_trajectories(
-    fit: Any,
+    fit: Fit | Container,
     subjects: int | Sequence[Any] = 12,
     *,
-    level: Level = None,
+    level: Names = None,
     ci_prob: float | None = None,
     **options: Unpack[Options],
 ) -> xr.Dataset:
@@ -47,12 +47,17 @@ def subject_trajectories(
         ``expected``, the mean position, with its ``credible`` interval. Positions only place
         ordered categories on an axis. ``surprise`` is the subject's log score at the first level,
         less what the model expects, in standard deviations.
+
+    Raises
+    ------
+    OrdcheckError
+        If the fit has no time, or a label is not a subject's.
     """
-    run, ci_prob = Run.of(fit, options), probability("ci_prob", ci_prob)
-    run = run.thinned(options.get("num_samples") or _ENOUGH_DRAWS)
-    records = run.fit.records
-    times = History(records).times
-    surprise = _surprise(run, run.levels(level)[0])
+    analysis, ci_prob = Analysis.of(fit, options), probability("ci_prob", ci_prob)
+    analysis = analysis.thinned(options.get("num_samples") or _ENOUGH_DRAWS)
+    records = analysis.fit.records
+    times = records.require_times()
+    surprise = _surprise(analysis, analysis.level_names(level)[0])
     if isinstance(subjects, int | np.integer):
         require_count("subjects", subjects)
         chosen = np.argsort(-surprise, kind="stable")[:subjects]
@@ -68,10 +73,8 @@ def subject_trajectories(
     rows = np.lexsort([times, place])[(place < 0).sum() :]
 
     def at_level(name: str) -> xr.Dataset:
-        predictor = run.predictor(name)
-        (p,) = run.collect(
-            lambda b: [predictor.predict(b).categories[:, rows]], predictor.cost, name
-        )
+        level = analysis.level(name)
+        (p,) = analysis.collect(lambda b: [level.predict(b).categories[:, rows]], level.cost, name)
         expected = p @ np.arange(p.shape[2])
         variables = {
             "probability": (("obs", "category"), p.mean(axis=0)),
@@ -81,7 +84,7 @@ def subject_trajectories(
         return xr.Dataset(variables, attrs={"ci_prob": ci_prob, "time": records.time})
 
     clock = storable(records.column(str(records.time)).iloc[rows])
-    result = run.over_levels(level, at_level)
+    result = analysis.over_levels(level, at_level)
     result = result.assign(
         observed=("obs", records.y[rows]), surprise=("obs", surprise[records.subject[rows]])
     )
@@ -94,20 +97,19 @@ def subject_trajectories(
     )
 
 
-def _surprise(run: Run, level: str) -> Array:
-    predictor, subject = run.predictor(level), run.fit.records.subject
+def _surprise(analysis: Analysis, level_name: str) -> Array:
+    """Return each subject's log score, less its expectation, in standard deviations."""
+    level, subject = analysis.level(level_name), analysis.fit.records.subject
 
-    def moments(block: Block) -> Array:
-        prediction = predictor.predict(block)
+    def moments(block: Block) -> list[Array]:
+        prediction = level.predict(block)
         p = prediction.categories
         loss = -np.log(p.clip(1e-300))
         mean = np.einsum("dik,dik->di", p, loss)
         variance = np.einsum("dik,dik,dik->di", p, loss, loss) - mean**2
-        return np.stack([loss[:, np.arange(len(subject)), prediction.y] - mean, variance]).sum(
-            axis=1
-        )
+        excess = loss[:, np.arange(len(subject)), prediction.y] - mean
+        return [excess.sum(axis=0), variance.sum(axis=0)]
 
-    excess, variance = np.asarray(sum(run.stream(moments, predictor.cost, "ranking"))) / len(
-        run.ids
-    )
-    return np.bincount(subject, excess) / np.sqrt(np.bincount(subject, variance).clip(1e-12))
+    totals = analysis.total(moments, level.cost, "ranking")
+    excess, variance = (np.bincount(subject, total / len(analysis.ids)) for total in totals)
+    return excess / np.sqrt(variance.clip(1e-12))

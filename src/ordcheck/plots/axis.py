@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ordcheck.formula.expr import Array
+from ordcheck._typing import Array
 from ordcheck.plots.style import font_size
 from ordcheck.plots.text import LITERAL, characters, shorten_all, value_label
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_LONGEST_TICK, _SHORT_TICK = 30, 4
+_LONGEST_TICK, _SHORT_TICK = 30, 4  # characters: longer labels are cut, shorter ones never crowd
 
 
 @dataclass(frozen=True)

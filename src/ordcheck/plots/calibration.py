@@ -5,30 +5,33 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Unpack
 
-from ordcheck.diagnostics.run import Level, Options
+import xarray as xr
+
+from ordcheck._typing import Array, Container, Names, Seed
+from ordcheck.checks.verdict import Verdict
+from ordcheck.diagnostics.analysis import Options
+from ordcheck.diagnostics.calibration import calibration
 from ordcheck.diagnostics.strata import as_names
-from ordcheck.diagnostics.summaries import calibration
-from ordcheck.formula.expr import Array
-from ordcheck.integration.randomness import Seed
+from ordcheck.fit import Fit
 from ordcheck.plots import facets
 from ordcheck.plots.flags import require_report
 from ordcheck.plots.inputs import given, is_result, read_fit, result_of
-from ordcheck.report import Report
 
-_ISOTONIC_BINS, _X_LABEL = 25, "predicted probability"
+_ISOTONIC_BINS = 25  # enough points for the fit to read as a curve
+_X_LABEL = "predicted probability"
 
 
 def plot_calibration(
-    fit: Any,
+    fit: Fit | Container | xr.Dataset,
     *,
-    level: Level = None,
+    level: Names = None,
     bins: Any = None,
     by: str | Sequence[str] | None = None,
     method: str | None = None,
     ci_prob: float | None = None,
     envelope_prob: float | None = None,
     random_seed: Seed = None,
-    report: Report | None = None,
+    report: Verdict | None = None,
     difference: bool = True,
     overlay: bool | None = None,
     credible: bool = False,

@@ -6,11 +6,11 @@ from typing import Any, Unpack
 
 import xarray as xr
 
+from ordcheck._typing import Array, Container, Names, Seed
+from ordcheck.diagnostics.analysis import Options
 from ordcheck.diagnostics.dependence import serial_dependence
-from ordcheck.diagnostics.run import Level, Options
 from ordcheck.errors import OrdcheckError, require_choice
-from ordcheck.formula.expr import Array
-from ordcheck.integration.randomness import Seed
+from ordcheck.fit import Fit
 from ordcheck.plots import marks
 from ordcheck.plots.axis import Axis
 from ordcheck.plots.grid import Grid
@@ -20,10 +20,10 @@ from ordcheck.plots.text import LITERAL, percent, value_label
 
 
 def plot_dependence(
-    fit: Any,
+    fit: Fit | Container | xr.Dataset,
     *,
     kind: str = "correlation",
-    level: Level = None,
+    level: Names = None,
     max_lag: int | None = None,
     bins: Any = None,
     ci_prob: float | None = None,

@@ -10,29 +10,33 @@ import pandas as pd
 import xarray as xr
 from scipy.special import ndtri
 
+from ordcheck._typing import Array, Container
+from ordcheck.diagnostics.analysis import Options
 from ordcheck.diagnostics.ecdf import envelope
 from ordcheck.diagnostics.effects import effect_residuals
-from ordcheck.diagnostics.intervals import interval, probability
-from ordcheck.diagnostics.run import Options
+from ordcheck.diagnostics.stored import IN_MODEL, upgraded_effects
 from ordcheck.diagnostics.strata import MAX_LEVELS, as_names
 from ordcheck.errors import OrdcheckError, listing
-from ordcheck.formula.expr import Array
+from ordcheck.fit import Fit
 from ordcheck.plots import marks
 from ordcheck.plots.axis import Axis
 from ordcheck.plots.grid import Grid
 from ordcheck.plots.inputs import given, result_of, stacked_draws
 from ordcheck.plots.style import LOOKS, ink
 from ordcheck.plots.text import LITERAL, percent
+from ordcheck.stats.intervals import interval, probability
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _LOOK = LOOKS["conditional"]
-_MOST_RANKS, _REPLICATES, _GOLDEN = 200, 10_000, (5**0.5 - 1) / 2
+_MOST_RANKS = 200  # more points would not show in a Q-Q curve
+_REPLICATES = 10_000  # fixes a 95% envelope's coverage to about 0.2 points
+_GOLDEN = (5**0.5 - 1) / 2
 
 
 def plot_effects(
-    fit: Any,
+    fit: Fit | Container | xr.DataArray,
     by: str | Sequence[str] | None = None,
     *,
     ci_prob: float | None = None,
@@ -68,7 +72,7 @@ def plot_effects(
         A row for each effect. The first column is the Q-Q plot, and the others the covariates.
     """
     envelope_prob = probability("envelope_prob", envelope_prob)
-    result = result_of(fit, effect_residuals, "effect", given(**options))
+    result = upgraded_effects(result_of(fit, effect_residuals, "effect", given(**options)))
     result = result if "effect" in result.dims else result.expand_dims("effect")
     axes = _covariate_axes(result, by)
     if ci_prob is not None and not axes:
@@ -91,8 +95,8 @@ def plot_effects(
 
 def _covariate_axes(result: xr.DataArray, by: str | Sequence[str] | None) -> list[Axis]:
     known = [str(k) for k, v in result.coords.items() if v.dims == ("subject",) and k != "subject"]
-    used = f", {result.attrs.get('covariates', '')}, "
-    names = [name for name in known if f", {name}, " in used] if by is None else as_names(by)
+    used = [name for name in known if result[name].attrs[IN_MODEL]]
+    names = used if by is None else as_names(by)
     if unknown := [name for name in names if name not in known]:
         raise OrdcheckError(
             f"by names {listing(unknown)}, but the columns that are constant within each subject "

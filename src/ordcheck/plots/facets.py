@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
+from ordcheck._typing import Array
+from ordcheck.checks.verdict import Verdict
 from ordcheck.diagnostics import strata
 from ordcheck.fit import Fit
-from ordcheck.formula.expr import Array
 from ordcheck.plots import marks
 from ordcheck.plots.axis import Axis
 from ordcheck.plots.flags import flagged_cells
@@ -21,13 +22,13 @@ from ordcheck.plots.grid import Grid, require_few_panels
 from ordcheck.plots.inputs import each_level, posterior_mean
 from ordcheck.plots.style import LOOKS, Look, ink
 from ordcheck.plots.text import cell_labels, percent
-from ordcheck.report import Report
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _COLUMNS, _OURS = ("cutpoint", "category"), ("level", "cutpoint", "category", "bin")
-_MOST_SIDE_BY_SIDE, _BOX = 24, 0.6
+_MOST_SIDE_BY_SIDE = 24  # with more panels than this, the levels share them
+_BOX = 0.6  # the width of a category's bands, as a share of the step between categories
 _ROUNDING = 1e-9  # where the response is certain, the band has no width
 
 
@@ -40,7 +41,7 @@ def require_few_groups(fit: Fit, names: Sequence[str], bins: Any, kind: str, ski
     require_few_panels(columns * prod(map(len, groups)))
 
 
-def cell_means(result: xr.Dataset, report: Report | None) -> xr.Dataset:
+def cell_means(result: xr.Dataset, report: Verdict | None) -> xr.Dataset:
     """Average a summary over its draws, and say which cells are ``outside`` and ``flagged``."""
     means = result.assign(posterior_mean(result[["observed", "predicted", "residual"]]))
     means = means.drop_vars(["chain", "draw"], errors="ignore")

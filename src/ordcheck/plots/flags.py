@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from ordcheck.checks.verdict import Verdict
 from ordcheck.errors import OrdcheckError
 from ordcheck.plots.text import cell_ends
-from ordcheck.report import Report
 
 
 def require_report(report: Any, optional: bool = False) -> None:
     """Refuse anything but the result of `check`."""
-    if not isinstance(report, Report) and not (optional and report is None):
+    if not isinstance(report, Verdict) and not (optional and report is None):
         raise OrdcheckError(f"report must be the result of check(), not {type(report).__name__}.")
 
 
-def flagged_cells(means: xr.Dataset, report: Report) -> xr.DataArray:
+def flagged_cells(means: xr.Dataset, report: Verdict) -> xr.DataArray:
     """Return where, among a summary's posterior means, the report's findings lie."""
     records, cells = report.fit.records, xr.zeros_like(means["sparse"])
     if records.response != means.attrs["response"]:

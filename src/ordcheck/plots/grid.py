@@ -9,16 +9,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ordcheck._typing import Array
 from ordcheck.errors import OrdcheckError
-from ordcheck.formula.expr import Array
 from ordcheck.plots.style import font_size, setting, zoom
 from ordcheck.plots.text import LITERAL, characters, wrap
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-MAX_PANELS = 150
-_MAX_ACROSS, _MANY_ROWS, _LEAST_WIDTH = 5, 4, 6.0
+MAX_PANELS = 150  # more are slow to lay out, and too small to read
+_MAX_ACROSS, _MANY_ROWS = 5, 4  # a longer row of panels wraps, unless the rows are many
+_LEAST_WIDTH = 6.0  # inches, which the legend needs
 
 
 def require_few_panels(count: int) -> None:

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ordcheck.diagnostics.run import SAMPLE_DIMS
+from ordcheck.checks.verdict import Verdict
+from ordcheck.diagnostics.analysis import SAMPLE_DIMS
 from ordcheck.errors import OrdcheckError, listing
 from ordcheck.fit import Fit
 from ordcheck.readers.any_fit import as_fit
-from ordcheck.report import Report
 
 
 def is_result(source: Any) -> bool:
@@ -28,7 +28,7 @@ def given(**keywords: Any) -> dict[str, Any]:
 
 def read_fit(source: Any, keywords: dict[str, Any]) -> Fit:
     """Return the `Fit`, taking ``model`` out of the keywords so that it is read only once."""
-    if isinstance(source, Report):
+    if isinstance(source, Verdict):
         raise OrdcheckError("To plot a Report, call its plot(), or pass its fit.")
     return as_fit(source, keywords.pop("model", None))
 

@@ -5,10 +5,12 @@ from __future__ import annotations
 from typing import Any, Unpack
 
 import numpy as np
+import pandas as pd
 
+from ordcheck._typing import Array, Container, Names
+from ordcheck.diagnostics.analysis import Options
 from ordcheck.diagnostics.metrics import compare_levels
-from ordcheck.diagnostics.run import Level, Options
-from ordcheck.formula.expr import Array
+from ordcheck.fit import Fit
 from ordcheck.plots.grid import Grid
 from ordcheck.plots.inputs import given, result_of
 from ordcheck.plots.style import LOOKS, ink
@@ -23,9 +25,9 @@ _TITLES = {
 
 
 def plot_levels(
-    fit: Any,
+    fit: Fit | Container | pd.DataFrame,
     *,
-    level: Level = None,
+    level: Names = None,
     ci_prob: float | None = None,
     ax: Any = None,
     **options: Unpack[Options],

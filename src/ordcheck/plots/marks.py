@@ -6,16 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ordcheck.formula.expr import Array
+from ordcheck._typing import Array
 from ordcheck.plots.style import Look, ink
 from ordcheck.plots.text import percent
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-SUPPORT_HEIGHT = 0.09
+SUPPORT_HEIGHT = 0.09  # of a panel
 DASHES: dict[str, Any] = {"linestyle": "", "marker": "_", "markersize": 9, "markeredgewidth": 1.5}
-_DRAWS_SHOWN, _MANY_POINTS = 20, 15
+_DRAWS_SHOWN = 20  # enough to show their spread, and few enough to follow each
+_MANY_POINTS = 15  # beyond this, markers of the usual size would touch
 
 
 def zero_line(ax: Axes) -> None:

@@ -7,21 +7,22 @@ import textwrap
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Unpack
 
-from ordcheck.diagnostics.run import Options, Run
+from ordcheck._typing import Seed
+from ordcheck.checks.run import TEST_DRAWS
+from ordcheck.checks.verdict import Verdict, name_test
+from ordcheck.diagnostics.analysis import Analysis, Options
 from ordcheck.errors import OrdcheckError
-from ordcheck.integration.randomness import Seed
-from ordcheck.plots import views
 from ordcheck.plots.flags import require_report
 from ordcheck.plots.grid import new_figure
 from ordcheck.plots.style import zoom
 from ordcheck.plots.text import LITERAL, characters
-from ordcheck.report import Report, name_test
+from ordcheck.plots.topics import Picture, Topic, picture_of, topics_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_WIDTH, _INDENT, _LINE_SPACING = 10.0, 0.015, 1.35
-_MOST_PICTURES, _DRAWS = 5, 1000
+_WIDTH, _INDENT, _LINE_SPACING = 10.0, 0.015, 1.35  # inches; a share of that; font sizes
+_MOST_PICTURES = 5  # further findings are given in words, to keep it to one page
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class _Paragraph:
         ax.text(_INDENT, top, "\n".join(self.lines), va="top", **font, **LITERAL)
 
 
-def plot_report(report: Report, *, random_seed: Seed = None, **options: Unpack[Options]) -> Figure:
+def plot_report(report: Verdict, *, random_seed: Seed = None, **options: Unpack[Options]) -> Figure:
     """Draw a report on one page: each finding's sentences above the plot that shows it.
 
     The page opens on the strongest finding. With few findings or none, it goes on to residuals
@@ -71,13 +72,13 @@ def plot_report(report: Report, *, random_seed: Seed = None, **options: Unpack[O
     from ordcheck.plots.sheet import Sheet
 
     require_report(report)
-    options.setdefault("num_samples", _DRAWS)
-    Run.of(report.fit, options)  # a bad option is an error, not a remark on the page
-    blocks: list[_Paragraph | views.Picture] = [_Paragraph(report.headline, 13, "bold", 0.15)]
+    options.setdefault("num_samples", TEST_DRAWS)
+    Analysis.of(report.fit, options)  # a bad option is an error, not a remark on the page
+    blocks: list[_Paragraph | Picture] = [_Paragraph(report.headline, 13, "bold", 0.15)]
     if report.passed:
         blocks.append(_Paragraph("Finding no misfit does not show that the model is right."))
     blocks += map(_Paragraph, report.notes)
-    for i, topic in enumerate(views.topics(report)):
+    for i, topic in enumerate(topics_of(report)):
         blocks += _sentences(topic)
         blocks += _illustration(report, topic, random_seed, options) if i < _MOST_PICTURES else []
     heights = [block.height for block in blocks]
@@ -88,7 +89,7 @@ def plot_report(report: Report, *, random_seed: Seed = None, **options: Unpack[O
     return figure
 
 
-def _sentences(topic: views.Topic) -> list[_Paragraph]:
+def _sentences(topic: Topic) -> list[_Paragraph]:
     """Return a heading, and each finding once, after the tests that made it."""
     name = {"dependence": "serial dependence"}.get(topic.name, topic.name)
     by = f" by {' and '.join(topic.variables)}" * bool(topic.variables)
@@ -101,10 +102,10 @@ def _sentences(topic: views.Topic) -> list[_Paragraph]:
 
 
 def _illustration(
-    report: Report, topic: views.Topic, seed: Seed, options: Options
-) -> list[_Paragraph | views.Picture]:
+    report: Verdict, topic: Topic, seed: Seed, options: Options
+) -> list[_Paragraph | Picture]:
     try:
-        picture = views.picture(report, topic, seed, options)
+        picture = picture_of(report, topic, seed, options)
     except OrdcheckError as refusal:
         return [_Paragraph(f"This cannot be plotted. {refusal}")]
     if picture is None:

@@ -8,11 +8,11 @@ import numpy as np
 import xarray as xr
 from scipy.special import ndtri
 
+from ordcheck._typing import Array, Container, Names, Seed
+from ordcheck.diagnostics.analysis import Options
 from ordcheck.diagnostics.ecdf import quantile_residual_ecdf
-from ordcheck.diagnostics.run import Level, Options
 from ordcheck.errors import require_choice
-from ordcheck.formula.expr import Array
-from ordcheck.integration.randomness import Seed
+from ordcheck.fit import Fit
 from ordcheck.plots import marks
 from ordcheck.plots.grid import Grid
 from ordcheck.plots.inputs import each_level, given, result_of, stacked_draws
@@ -30,10 +30,10 @@ _LABELS = {
 
 
 def plot_quantile_residuals(
-    fit: Any,
+    fit: Fit | Container | xr.Dataset,
     *,
     kind: str = "ecdf",
-    level: Level = None,
+    level: Names = None,
     ci_prob: float | None = None,
     envelope_prob: float | None = None,
     random_seed: Seed = None,

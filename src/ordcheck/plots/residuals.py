@@ -8,32 +8,32 @@ from typing import Any, Unpack
 
 import xarray as xr
 
-from ordcheck.diagnostics.run import Level, Options, Run
+from ordcheck._typing import Array, Container, Names, Seed
+from ordcheck.checks.verdict import Verdict
+from ordcheck.diagnostics.analysis import Analysis, Options
+from ordcheck.diagnostics.residual_summary import residual_summary
 from ordcheck.diagnostics.strata import Bins, as_names
-from ordcheck.diagnostics.summaries import residual_summary
 from ordcheck.errors import OrdcheckError, require_choice
-from ordcheck.formula.expr import Array
-from ordcheck.integration.randomness import Seed
+from ordcheck.fit import Fit
 from ordcheck.plots import facets, marks
 from ordcheck.plots.flags import require_report
 from ordcheck.plots.inputs import given, is_result, read_fit, result_of
 from ordcheck.plots.style import ink
 from ordcheck.plots.text import percent
-from ordcheck.report import Report
 
 
 def plot_residuals(
-    fit: Any,
+    fit: Fit | Container | xr.Dataset,
     by: str | Sequence[str] | None = None,
     *,
-    level: Level = None,
+    level: Names = None,
     kind: str | None = None,
     bins: Bins = None,
     smooth: bool | float | None = None,
     ci_prob: float | None = None,
     envelope_prob: float | None = None,
     random_seed: Seed = None,
-    report: Report | None = None,
+    report: Verdict | None = None,
     overlay: bool | None = None,
     credible: bool = False,
     ax: Any = None,
@@ -74,18 +74,18 @@ def plot_residuals(
 
 
 def plot_vpc(
-    fit: Any,
+    fit: Fit | Container | xr.Dataset,
     by: str | Sequence[str] | None = None,
     *,
     x: str | None = None,
-    level: Level = None,
+    level: Names = None,
     kind: str | None = None,
     bins: Bins = None,
     smooth: bool | float | None = None,
     ci_prob: float | None = None,
     envelope_prob: float | None = None,
     random_seed: Seed = None,
-    report: Report | None = None,
+    report: Verdict | None = None,
     ax: Any = None,
     **options: Unpack[Options],
 ) -> Array:
@@ -125,7 +125,7 @@ def plot_vpc(
         fit = read_fit(fit, keywords)
         require_choice("kind", keywords.setdefault("kind", "category"), ("category", "cumulative"))
         keywords["by"] = as_names([*as_names(keywords.pop("x", fit.records.time)), *as_names(by)])
-        keywords["level"] = Run.of(fit, {}).levels(level, ["marginal"])
+        keywords["level"] = Analysis.of(fit, {}).level_names(level, ["marginal"])
     means, along = _means(fit, keywords, report)
     if means.attrs["kind"] == "quantile":
         raise OrdcheckError("Quantile residuals are not proportions: use plot_residuals.")
@@ -137,7 +137,9 @@ def plot_vpc(
     return panels.finish("proportion of records", (-0.04 * top, 1.12 * top))
 
 
-def _means(fit: Any, keywords: dict[str, Any], report: Report | None) -> tuple[xr.Dataset, str]:
+def _means(
+    fit: Any, keywords: dict[str, Any], report: Verdict | None
+) -> tuple[xr.Dataset, str]:
     """Return a summary's posterior means, and the variable that goes along x."""
     if not is_result(fit):
         if not keywords["by"]:

@@ -11,9 +11,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ordcheck.diagnostics.run import Level, Options
+from ordcheck._typing import Array, Container, Names
+from ordcheck.diagnostics.analysis import Options
 from ordcheck.diagnostics.trajectories import subject_trajectories
-from ordcheck.formula.expr import Array
+from ordcheck.fit import Fit
 from ordcheck.plots import marks
 from ordcheck.plots.axis import Axis
 from ordcheck.plots.grid import Grid, require_few_panels
@@ -26,10 +27,10 @@ if TYPE_CHECKING:
 
 
 def plot_subjects(
-    fit: Any,
+    fit: Fit | Container | xr.Dataset,
     subjects: int | Sequence[Any] | None = None,
     *,
-    level: Level = None,
+    level: Names = None,
     ci_prob: float | None = None,
     ax: Any = None,
     **options: Unpack[Options],

@@ -2,13 +2,14 @@
 
 from typing import Any
 
+from ordcheck._typing import Container
 from ordcheck.errors import OrdcheckError
 from ordcheck.fit import Fit
-from ordcheck.readers.bambi_model import from_bambi
-from ordcheck.readers.pymc_model import from_pymc
+from ordcheck.readers.bambi import from_bambi
+from ordcheck.readers.pymc import from_pymc
 
 
-def as_fit(fit: Any, model: Any = None) -> Fit:
+def as_fit(fit: Fit | Container, model: Any = None) -> Fit:
     """Return a `Fit`, reading the model if given a posterior."""
     if not isinstance(fit, Fit):
         return from_bambi(fit, model) if hasattr(model, "formula") else from_pymc(fit, model)

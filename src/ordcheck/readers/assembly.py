@@ -6,18 +6,18 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
-from ordcheck.design import Derived, Design, Input
+from ordcheck._typing import Array, Names
 from ordcheck.errors import OrdcheckError
-from ordcheck.fit import Fit, Records
-from ordcheck.formula import expr
-from ordcheck.formula.expr import Array, Data, Expr, Parameter
-from ordcheck.partitions import codes, count, determines, equivalent
+from ordcheck.fit import Fit
+from ordcheck.model import expressions as expr
+from ordcheck.model.design import Derived, Design, Input
+from ordcheck.model.expressions import Data, Expr, Parameter
+from ordcheck.model.partitions import codes, count, determines, equivalent
+from ordcheck.model.records import Records
 from ordcheck.readers.infer import roles
 from ordcheck.readers.infer.columns import SourceFinder
 from ordcheck.readers.infer.lags import LagTest
 from ordcheck.readers.infer.names import names_fixed_levels
-
-Names = str | Sequence[str] | None
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def with_design(fit: Fit, stated: Stated) -> Fit:
     data_names = {getattr(node, "name", None) for node in expr.walk(_formula(fit))}
     lagged = _known_names("lagged", stated.lagged, records, data_names)
     used = stated.formula_columns if stated.formula_columns is not None else covariates
-    responses = roles.twins(table, records.y)
+    responses = roles.equivalent_columns(table, records.y)
     subjects = _subject_columns(records)
 
     vouched = [] if used is None else [*used, *(name for name in lagged or () if name in table)]
@@ -94,7 +94,11 @@ def _subject_columns(records: Records) -> list[str]:
     if not records.subjects.name:
         return []
     table = records.table
-    same = (name for name in roles.twins(table, records.subject) if roles.holds_labels(table[name]))
+    same = (
+        name
+        for name in roles.equivalent_columns(table, records.subject)
+        if roles.holds_labels(table[name])
+    )
     return list(dict.fromkeys([records.subjects.name, *same]))
 
 

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ordcheck.design import Derived
+from ordcheck._typing import Array
 from ordcheck.errors import OrdcheckError
-from ordcheck.formula.expr import Array
+from ordcheck.model.design import Derived
 
 
 def components(model: Any) -> list[Any]:

@@ -9,14 +9,15 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ordcheck._typing import Array
 from ordcheck.errors import OrdcheckError, listing
-from ordcheck.fit import Draws
-from ordcheck.formula import expr
-from ordcheck.formula.expr import Array, Expr
-from ordcheck.formula.program import Program
+from ordcheck.model import expressions as expr
+from ordcheck.model.draws import Draws
+from ordcheck.model.evaluation import Program
+from ordcheck.model.expressions import Expr
 from ordcheck.readers import containers, tables
 from ordcheck.readers import xarray_formula as xf
-from ordcheck.readers.effect_laws import Quantity
+from ordcheck.readers.formula_effects import Quantity
 
 
 class FormulaNames:
@@ -74,7 +75,7 @@ class FormulaNames:
         self._variables[name] = containers.flat_draws(variable)
         return variable
 
-    def _translate(self, formula: xf.Formula, scalar: bool) -> Array:
+    def _translate(self, formula: xf.UserFormula, scalar: bool) -> Array:
         named: dict[str, None] = {}
 
         def symbol(name: str) -> xf.Symbol:

@@ -6,14 +6,15 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
-from ordcheck.design import Design
 from ordcheck.errors import OrdcheckError, listing
-from ordcheck.fit import Fit, Population, Records
-from ordcheck.formula import expr
-from ordcheck.formula.expr import Data, Expr, Parameter
-from ordcheck.partitions import count, rank_within
+from ordcheck.fit import Fit
+from ordcheck.model import expressions as expr
+from ordcheck.model.design import Design
+from ordcheck.model.expressions import Data, Expr, Parameter
+from ordcheck.model.partitions import count, rank_within
+from ordcheck.model.population import Population
+from ordcheck.model.records import Records, occasions_are_unbroken
 from ordcheck.readers import tables
-from ordcheck.readers.occasions import occasions_are_unbroken
 from ordcheck.readers.sources import InputMaker
 
 UNSEEN_SUBJECTS = (
@@ -31,11 +32,11 @@ def with_new_records(fit: Fit, data: pd.DataFrame) -> Fit:
         fit.records, fit.design, tables.with_time_like(tables.as_table(data), fit.records)
     )
     population = _rebind(fit.population, fit.design, records)
-    unseen = {"conditional": UNSEEN_SUBJECTS} if population.slots else {}
+    unseen = {"conditional": UNSEEN_SUBJECTS} if population.latents else {}
     return replace(
         fit,
         records=replace(records, table=fit.design.labelled(records.table)),
-        fitted=None if unseen else population.form,
+        fitted=None if unseen else population.formula,
         population=population,
         refusals=dict(fit.refusals) | unseen,
         effects=(),
@@ -95,11 +96,11 @@ def _rebind(population: Population, design: Design, records: Records) -> Populat
                 f"In the new table an occasion ({design.occasion}) is not one unbroken stretch of "
                 "its subject's visits, as all the fitted ones are."
             )
-    slots = tuple(
-        replace(slot, classes=tuple(expr.substitute(slot.classes, replacements)))
-        for slot in population.slots
+    latents = tuple(
+        replace(variable, classes=tuple(expr.substitute(variable.classes, replacements)))
+        for variable in population.latents
     )
-    return Population(population.form.substitute(replacements), slots, occasion)
+    return Population(population.formula.substitute(replacements), latents, occasion)
 
 
 def _require_same_constants(design: Design, table: pd.DataFrame) -> None:

@@ -10,8 +10,8 @@ import numpy as np
 import xarray as xr
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from ordcheck.formula import expr
-from ordcheck.formula.expr import Expr
+from ordcheck.model import expressions as expr
+from ordcheck.model.expressions import Expr
 
 
 @dataclass(frozen=True, eq=False)

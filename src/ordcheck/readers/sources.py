@@ -7,10 +7,11 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
-from ordcheck.design import Column, Derived, Input, Source
+from ordcheck._typing import Array
 from ordcheck.errors import OrdcheckError, listing
-from ordcheck.fit import Records
-from ordcheck.formula.expr import Array, Parameter
+from ordcheck.model.design import Column, Derived, Input, Source
+from ordcheck.model.expressions import Parameter
+from ordcheck.model.records import Records
 from ordcheck.readers import tables
 
 _AS_A_COLUMN = "Make the input itself a column of both tables, and list it in covariates="

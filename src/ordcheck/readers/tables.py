@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from ordcheck._typing import Array
 from ordcheck.errors import OrdcheckError, listing
-from ordcheck.fit import Records
-from ordcheck.formula.expr import Array
+from ordcheck.model.records import Records
 from ordcheck.readers.infer.order import is_missorted
 
 

@@ -11,16 +11,17 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ordcheck._typing import Array
 from ordcheck.errors import OrdcheckError, listing
-from ordcheck.fit import Draws
-from ordcheck.formula import expr
-from ordcheck.formula.expr import Array, Expr
-from ordcheck.formula.program import Program
+from ordcheck.model import expressions as expr
+from ordcheck.model.draws import Draws
+from ordcheck.model.evaluation import Program
+from ordcheck.model.expressions import Expr
 from ordcheck.readers import plain_arithmetic
 from ordcheck.readers.tables import require_complete
 
 _AXES = ("_draw", "_subject", "_visit", "_node")
-Formula = Callable[[Any], Any]
+UserFormula = Callable[[Any], Any]
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,7 @@ class _Namespace:
 class _Function:
     """One component of a formula's result, as a function of plain arrays."""
 
-    formula: Formula
+    formula: UserFormula
     builders: Mapping[str, tuple[Callable[..., xr.DataArray], slice]]
     component: tuple[int, ...]
 
@@ -126,7 +127,7 @@ def _as_data_array(result: Any) -> xr.DataArray:
 
 
 def translate(
-    formula: Formula,
+    formula: UserFormula,
     symbol: Callable[[str], Symbol],
     draws: Callable[[], Draws],
     size: int,

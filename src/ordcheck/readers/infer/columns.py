@@ -12,10 +12,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from ordcheck.design import Derived, Source
-from ordcheck.fit import Records
-from ordcheck.formula.expr import Array
-from ordcheck.partitions import determines
+from ordcheck._typing import Array
+from ordcheck.model.design import Derived, Source
+from ordcheck.model.partitions import determines
+from ordcheck.model.records import Records
 from ordcheck.readers.infer import histories
 from ordcheck.readers.infer.matching import STRONG_EVIDENCE, Candidate, Candidates
 from ordcheck.readers.infer.names import names_identifiers

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ordcheck.design import Derived
-from ordcheck.formula.expr import Array
-from ordcheck.partitions import rank_within
+from ordcheck._typing import Array
+from ordcheck.model.design import Derived
+from ordcheck.model.partitions import rank_within
 from ordcheck.readers.tables import as_numbers
 
 

@@ -19,17 +19,25 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from ordcheck.fit import Records
-from ordcheck.formula.expr import Array
-from ordcheck.partitions import codes, count, determines, first_of_each, joint_codes, rank_within
+from ordcheck._typing import Array
+from ordcheck.model.partitions import (
+    codes,
+    count,
+    determines,
+    first_of_each,
+    joint_codes,
+    rank_within,
+)
+from ordcheck.model.records import Records
 
 _LEAST_EVIDENCE = 5.0  # the log Bayes factor, of about 150
 _LEAST_SHARE = 0.06  # of the innocent predictors' loss: less is what a large table finds anywhere
 _LEAST_SHARE_AT_START = 0.7  # a baseline that is not among the records can come fairly close
-_CONCENTRATIONS = np.array([0.1, 1.0, 10.0])[:, None]
-_ENOUGH_RECORDS, _MAX_CLOCKS = 3000, 6
+_CONCENTRATIONS = np.array([0.1, 1.0, 10.0])[:, None]  # from fixed rules to weak tendencies
+_ENOUGH_RECORDS = 3000  # a lag is plain long before that
+_MAX_CLOCKS = 6  # columns tried as the order of the records, where no time is given
 _MAX_LEVELS, _MAX_VALUES, _BINS = 12, 64, 8  # told apart in a predictor, and in the input
-_SCREEN_Z = 3.3
+_SCREEN_Z = 3.3  # an input less correlated with the past than this is spared the full test
 
 
 class LagTest:

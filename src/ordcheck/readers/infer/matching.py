@@ -10,14 +10,16 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from ordcheck.design import Column, Derived, Source
-from ordcheck.formula.expr import Array
-from ordcheck.partitions import codes, count, first_of_each, joint_codes
+from ordcheck._typing import Array
+from ordcheck.model.design import Column, Derived, Source
+from ordcheck.model.partitions import codes, count, first_of_each, joint_codes
 from ordcheck.readers.tables import as_numbers
 
-_SCREENED_ROWS, _SCREENED_PAIRS = 2000, 256
+_SCREENED_ROWS, _SCREENED_PAIRS = 2000, 256  # rule out unrelated columns, at any size of table
 _ROUNDING = 1e-6  # of an input's range, which allows for single precision
-_MANY_VALUES, _FEW_LEVELS, _PARTNERS = 6, 50, 12
+_MANY_VALUES = 6  # fewer are design points, such as doses, which have no tails
+_FEW_LEVELS = 50  # of a column that may give each of its levels a slope of its own
+_PARTNERS = 12  # the likeliest second columns of a pair; trying all would take quadratic time
 _RELATED = 0.75  # the roughness of an input along a column, below which it may be one of a pair
 # Beyond a column's fitted values, a cap would not have shown. A guess may go this share of their
 # range further, or, where they trail off, this many times the length of their outer quarter.

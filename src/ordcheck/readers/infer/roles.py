@@ -7,12 +7,12 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from ordcheck.fit import Records
-from ordcheck.formula.expr import Array
-from ordcheck.partitions import codes, count, equivalent, joint_codes
+from ordcheck._typing import Array
+from ordcheck.model.partitions import codes, count, equivalent, joint_codes
+from ordcheck.model.records import Records
 from ordcheck.readers.infer.names import names_fixed_levels, names_identifiers, names_subjects
 
-_NEARLY_ALL = 0.9
+_NEARLY_ALL = 0.9  # real tables repeat a few visits
 _MANY_SUBJECTS = 5  # fewer may be kinds of animal, or school subjects
 
 
@@ -23,7 +23,7 @@ def holds_labels(column: pd.Series) -> bool:
     )
 
 
-def twins(table: pd.DataFrame, values: Array) -> list[str]:
+def equivalent_columns(table: pd.DataFrame, values: Array) -> list[str]:
     """Return the columns that divide the records just as some values do."""
     head = slice(200)  # rules out most of a wide table cheaply
     alike = (name for name in table if equivalent(table[name].iloc[head], values[head]))
@@ -50,7 +50,11 @@ def repeated_subjects(table: pd.DataFrame, time: str | None) -> list[str]:
     found = [name for name in named if count(table[name]) >= _MANY_SUBJECTS or is_followed(name)]
     if not found:
         found = [name for name in labels if not names_fixed_levels(name) and is_followed(name)]
-    return [name for i, name in enumerate(found) if not twins(table[found[:i]], codes(table[name]))]
+    return [
+        name
+        for i, name in enumerate(found)
+        if not equivalent_columns(table[found[:i]], codes(table[name]))
+    ]
 
 
 def find_item(records: Records, inputs: Iterable[Array]) -> tuple[str | None, Array | None]:

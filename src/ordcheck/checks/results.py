@@ -1,0 +1,54 @@
+"""What a test asks, and what it finds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from ordcheck.stats.reference import ChiSquare
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    """One way in which the model may be wrong: a row of the report."""
+
+    check: str
+    kind: str
+    variable: str
+    weight: float
+    """Its claim on the false-alarm rate, relative to the others of its kind."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Where a test's residuals are largest."""
+
+    text: str
+    cutpoint: Any = None
+    stratum: str = ""
+    region: dict[str, tuple[Any, Any]] = field(default_factory=dict)
+    """The lowest and highest value there of each variable."""
+    support: tuple[int, int] | None = None
+    """The numbers of records and subjects there, if they are few."""
+    advice: str = ""
+    """What it means, should it be more than chance."""
+
+
+@dataclass(frozen=True)
+class TestResult:
+    """A hypothesis, tested at a level."""
+
+    hypothesis: Hypothesis
+    level: str
+    chi_square: ChiSquare
+    finding: Finding
+
+
+class Status(StrEnum):
+    """What a row of the report comes to."""
+
+    MISFIT = "misfit"
+    NO_MISFIT = "no misfit"
+    FITTED = "fitted by construction"
+    TOO_FEW_RECORDS = "too few records"

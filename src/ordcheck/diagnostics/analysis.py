@@ -1,0 +1,178 @@
+"""What every public function shares: the options, the draws, and labelling the result."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any, TypedDict, TypeVar
+
+import numpy as np
+import xarray as xr
+
+from ordcheck._typing import Array, Container, Names
+from ordcheck.errors import OrdcheckError, listing, require_choice
+from ordcheck.fit import LEVELS, Fit
+from ordcheck.model.draws import Block
+from ordcheck.prediction import streaming
+from ordcheck.prediction.levels import level_of
+from ordcheck.prediction.probabilities import Level
+from ordcheck.readers.any_fit import as_fit
+
+Result = TypeVar("Result")
+SAMPLE_DIMS = ("chain", "draw")
+
+
+class Options(TypedDict, total=False):
+    """Keywords that every function of a fit accepts.
+
+    Attributes
+    ----------
+    model : pymc.Model or bambi.Model
+        The model, if an InferenceData is given in place of a `Fit` outside ``with model:``.
+    num_samples : int
+        Thin each chain evenly, to about this many draws in all, before computing.
+    tolerance : float
+        The absolute error allowed in an integrated probability. By default 1e-4 at the marginal
+        level (1e-3 above three effects), and 1e-3 at the sequential and held-out levels.
+    progressbar : bool
+        Whether work that takes over a second shows its progress; it does by default.
+    """
+
+    model: object
+    num_samples: int | None
+    tolerance: float | None
+    progressbar: bool
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """A fit, the draws to use, and how to compute on them."""
+
+    fit: Fit
+    kept: Array
+    """The positions kept in each chain."""
+    tolerance: float | None
+    progressbar: bool
+
+    @classmethod
+    def of(cls, fit: Fit | Container, options: Options) -> Analysis:
+        """Read the arguments of a public function."""
+        if unknown := set(options).difference(Options.__annotations__):
+            raise TypeError(f"unexpected keyword argument {listing(sorted(unknown))}")
+        fit = as_fit(fit, options.get("model"))
+        if (tolerance := options.get("tolerance")) is not None and not 1e-10 <= tolerance < 1:
+            raise OrdcheckError(f"tolerance={tolerance} must be at least 1e-10 and below 1.")
+        everything = np.arange(fit.draws.shape[1])
+        analysis = cls(fit, everything, tolerance, options.get("progressbar", True))
+        return analysis.thinned(options.get("num_samples"))
+
+    def thinned(self, num_samples: int | None) -> Analysis:
+        """Keep at most this many draws, but one in each chain."""
+        if num_samples is None:
+            return self
+        require_count("num_samples", num_samples)
+        size = min(max(num_samples // self.shape[0], 1), len(self.kept))
+        return replace(self, kept=self.kept[np.arange(size) * len(self.kept) // size])
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The number of chains, and of draws kept in each."""
+        return self.fit.draws.shape[0], len(self.kept)
+
+    @property
+    def ids(self) -> Array:
+        """The kept draws' positions in the whole posterior."""
+        chains, draws = self.fit.draws.shape
+        return (draws * np.arange(chains)[:, None] + self.kept).ravel()
+
+    @property
+    def coords(self) -> dict[str, Array]:
+        """The coordinates of the kept draws."""
+        posterior = self.fit.draws.posterior
+        return {
+            "chain": posterior["chain"].to_numpy(),
+            "draw": posterior["draw"].to_numpy()[self.kept],
+        }
+
+    def level(self, name: str) -> Level:
+        """Return what computes a level, or refuse it."""
+        return level_of(self.fit, name, self.tolerance)
+
+    def level_names(self, level: Names, default: Sequence[str] = LEVELS[:2]) -> list[str]:
+        """Return the levels asked for; the sequential one stands in for a refused default."""
+        if level is not None:
+            names = [level] if isinstance(level, str) else list(dict.fromkeys(level))
+            for name in names or [""]:
+                require_choice("level", name, LEVELS)
+            return names
+        wanted = {"sequential" if self.fit.refusal(name) else name for name in default}
+        available = [name for name in LEVELS if name in wanted and not self.fit.refusal(name)]
+        return available or list(default)  # which will be refused, with the reason
+
+    def blocks(self, cost: int) -> list[Array]:
+        """Cut the draws into blocks, given the evaluations that one draw takes."""
+        records = self.fit.records
+        return streaming.cut_into_blocks(self.ids, len(records) * len(records.categories), cost)
+
+    def stream(
+        self, function: Callable[[Block], Result], cost: int, label: str
+    ) -> Iterator[Result]:
+        """Yield a function's result for each block."""
+        shown = f"ordcheck: {label}" if self.progressbar else None
+        return streaming.stream(function, self.fit.draws, self.blocks(cost), shown)
+
+    def collect(
+        self, function: Callable[[Block], Sequence[Array]], cost: int, label: str
+    ) -> list[Array]:
+        """Join a function's results, each with the draws first, over all blocks."""
+        parts = zip(*self.stream(function, cost, label), strict=True)
+        return [np.concatenate(part) for part in parts]
+
+    def total(
+        self, function: Callable[[Block], Sequence[Array]], cost: int, label: str
+    ) -> list[Array]:
+        """Add up a function's results over all blocks."""
+        blocks = self.stream(function, cost, label)
+        return list(reduce(lambda sums, parts: list(map(operator.add, sums, parts)), blocks))
+
+    def by_chain(self, values: Any) -> Any:
+        """Split a first axis of draws into chains."""
+        return values.reshape(*self.shape, *values.shape[1:])
+
+    def attrs(self, levels: Sequence[str]) -> dict[str, Any]:
+        """Return what a result records about how it was made."""
+        return {
+            "response": self.fit.records.response,
+            "integrated": ", ".join(self.fit.integrated),
+            "held_at_draws": ", ".join(self.fit.held),
+            "integration_error": max(
+                (self.level(level).error(self.ids) for level in levels), default=0.0
+            ),
+            "n_dropped": self.fit.records.n_dropped,
+        }
+
+    def over_levels(
+        self,
+        level: Names,
+        compute: Callable[[str], xr.Dataset],
+        default: Sequence[str] = LEVELS[:2],
+    ) -> xr.Dataset:
+        """Compute a result at each level: several make a dim, and one a scalar coordinate."""
+        names = self.level_names(level, default)
+        for name in names:
+            self.fit.require(name)  # before any long work
+        results = [compute(name).assign_coords(level=name) for name in names]
+        attrs = self.attrs(names)
+        if len(results) == 1:
+            return results[0].assign_attrs(attrs)
+        return xr.concat(
+            results, "level", data_vars="all", coords="minimal", compat="override", join="exact"
+        ).assign_attrs(attrs)
+
+
+def require_count(name: str, value: Any) -> None:
+    """Refuse an argument that is not a positive integer."""
+    if not isinstance(value, int | np.integer) or isinstance(value, bool) or value < 1:
+        raise OrdcheckError(f"{name}={value!r} must be a positive integer.")

@@ -1,0 +1,1 @@
+"""A study and its model, free of any modelling library."""

@@ -1,0 +1,119 @@
+"""From the formula of the fitted subjects to that of a new subject; every reader ends here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from ordcheck._typing import Array
+from ordcheck.errors import OrdcheckError, listing
+from ordcheck.model import expressions as expr
+from ordcheck.model.distributions import Distribution
+from ordcheck.model.expressions import Expr
+from ordcheck.model.formula import Formula
+
+
+@dataclass(frozen=True)
+class LatentVariable:
+    """A latent variable: standard normal, or a class 0..C-1 if it has class probabilities."""
+
+    per_occasion: bool = False
+    classes: tuple[Expr, ...] = ()
+
+
+@dataclass(frozen=True)
+class Population:
+    """The probabilities of a subject whose effects are made from independent latent variables."""
+
+    formula: Formula
+    latents: tuple[LatentVariable, ...] = ()
+    occasion: Array | None = None
+    """Each record's occasion, numbered within its subject; an occasion is unbroken in time."""
+
+    @property
+    def expressions(self) -> list[Expr]:
+        """Everything that is evaluated for a new subject."""
+        return [*self.formula.terms, *(p for variable in self.latents for p in variable.classes)]
+
+    def units(self, variable: LatentVariable, subject: Array) -> Array:
+        """Return numbers that are equal for the records that share a latent variable's value."""
+        return units(subject, self.occasion if variable.per_occasion else None)
+
+
+def units(subject: Array, occasion: Array | None) -> Array:
+    """Return a number for each subject, or for each of its occasions."""
+    return subject if occasion is None else subject * (occasion.max() + 1) + occasion
+
+
+@dataclass(frozen=True)
+class Effect:
+    """One of a subject's effects, at its posterior draws."""
+
+    name: str
+    standardised: Expr
+    """Its value on the scale where the model says that it is standard normal."""
+    applies: Array
+    """The records at which `standardised` is this effect."""
+
+
+@dataclass(frozen=True)
+class RandomEffects:
+    """What a reader states about effects that have one joint distribution."""
+
+    distribution: Distribution
+    names: Sequence[str]
+    fitted: Sequence[Expr]
+    """For each of them, the posterior's value for each record's own subject."""
+    applies: Array
+    """The records whose subjects have these effects."""
+    per_occasion: bool = False
+
+    def standardised(self) -> list[Effect]:
+        """Return the fitted subjects' effects on the standard normal scale."""
+        values = self.distribution.standardise(self.fitted)
+        return [Effect(name, z, self.applies) for name, z in zip(self.names, values, strict=False)]
+
+
+def build_population(
+    formula: Formula,
+    effects: Sequence[RandomEffects],
+    occasion: Array | None = None,
+    respell: Callable[[Expr], Expr] = lambda node: node,
+) -> tuple[Population, dict[Expr, Expr]]:
+    """Replace the fitted effects by draws from their distributions.
+
+    A formula or a distribution may read an effect through another node than its `fitted` one;
+    `respell` rewrites such a node. Returns the population, and what replaced each fitted effect.
+    """
+    latents: list[LatentVariable] = []
+
+    def new_latent(per_occasion: bool, classes: Sequence[Expr] = ()) -> Expr:
+        latents.append(LatentVariable(per_occasion, tuple(classes)))
+        return expr.latent(len(latents) - 1)
+
+    drawn: dict[Expr, Expr] = {}
+    for joint in effects:
+        values = joint.distribution.draw(partial(new_latent, joint.per_occasion))
+        drawn |= dict(zip(joint.fitted, values, strict=True))
+
+    chances = [p for variable in latents for p in variable.classes]
+    nodes = expr.walk([*formula.terms, *chances, *drawn.values()])
+    respelled = {node: other for node in nodes if (other := respell(node)) is not node}
+    replacements = _closure(respelled | drawn, [name for joint in effects for name in joint.names])
+    final = [replace(x, classes=tuple(expr.substitute(x.classes, replacements))) for x in latents]
+    population = Population(formula.substitute(replacements), tuple(final), occasion)
+    return population, {fitted: replacements[fitted] for fitted in drawn}
+
+
+def _closure(replacements: dict[Expr, Expr], names: Sequence[str]) -> dict[Expr, Expr]:
+    """Apply replacements to each other, since one effect can be in the distribution of another."""
+    for _ in range(len(replacements).bit_length() + 1):  # each pass doubles the depth reached
+        if replacements.keys().isdisjoint(expr.walk(replacements.values())):
+            return replacements
+        deeper = expr.substitute(list(replacements.values()), replacements)
+        replacements = dict(zip(replacements, deeper, strict=True))
+    raise OrdcheckError(
+        f"Among the effects {listing(names)}, one is in its own distribution, directly or through "
+        "another. Its mean and SD must be made of other variables."
+    )

@@ -1,0 +1,50 @@
+"""Cumulative probabilities averaged over nodes whose weights do not depend on any response."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ordcheck._typing import Array
+from ordcheck.kernels.averaging import average_exact, average_smoothed
+from ordcheck.kernels.compiling import dense
+from ordcheck.kernels.links import LINK_CODES
+from ordcheck.model.links import LINKS
+from ordcheck.prediction.batches import AtNodes, Batch
+from ordcheck.prediction.quadrature import NO_NODES, Rule
+from ordcheck.prediction.smoothed_link import smoothed_link
+
+
+def average(
+    batch: Batch,
+    at_nodes: AtNodes,
+    out: Array,
+    rule: Rule = NO_NODES,
+    *,
+    places: Array | None = None,
+    smoothed: bool = False,
+) -> Array:
+    """Write a batch's averages to `out[draw, record]`, or `out[draw, places[record]]`.
+
+    Returns the bound on their error, (draw, subject). If `smoothed`, the link is first averaged
+    over a normal shift with the variance in `at_nodes`.
+    """
+    link, (n_draws, n_subjects, _) = batch.evaluator.link, batch.shape
+    scatter = np.zeros((n_draws, n_subjects))
+    arrays = (
+        dense(at_nodes.cutpoints, (n_draws, *at_nodes.cutpoints.shape[1:])),
+        at_nodes.values,
+        np.exp(at_nodes.log_weights),
+        rule.bounds,
+        batch.draws,
+        dense(batch.rows if places is None else places[batch.rows], dtype=int),
+        out,
+        scatter,
+    )
+    if smoothed:
+        assert link
+        variance = dense(at_nodes.variance, (n_draws, *at_nodes.variance.shape[1:]))
+        moments = LINKS[link].mean, LINKS[link].variance
+        average_smoothed(smoothed_link(link)[0], *moments, variance, *arrays)
+    else:
+        average_exact(LINK_CODES[link], *arrays)
+    return rule.error(scatter)

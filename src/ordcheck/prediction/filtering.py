@@ -1,0 +1,238 @@
+"""The filter that conditions a subject's effects on its records.
+
+Put nodes b_q, with the prior's weights w_q, on the subject's effects. Going through the records in
+order, predict each one by
+
+    P(Y_j = k | earlier records) = sum_q w_q p_jk(b_q) / sum_q w_q,
+
+and then multiply each w_q by the probability, at b_q, of the response that was seen. At the end the
+weights sum to the subject's likelihood, and dividing one record's factor out of them again gives
+that record's held-out prediction.
+
+`Filter.run` lets `Refinement` choose the nodes. `BlockFilter` evaluates the formula at them and
+calls the loop that does these sums, `kernels.filtering.condition`.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from enum import Enum
+from functools import cached_property, partial
+
+import numpy as np
+
+from ordcheck._threads import one_blas_thread
+from ordcheck._typing import Array
+from ordcheck.fit import Fit
+from ordcheck.kernels.compiling import dense
+from ordcheck.kernels.filtering import FLOOR, Histories, Model, Nodes, Results, condition
+from ordcheck.kernels.links import LINK_CODES
+from ordcheck.model.algebra import peel_all
+from ordcheck.model.draws import Block
+from ordcheck.model.expressions import ONE, ZERO, apply, latent
+from ordcheck.model.formula import Formula
+from ordcheck.model.population import Population
+from ordcheck.prediction import far_tails
+from ordcheck.prediction.batches import Batch, Evaluator
+from ordcheck.prediction.ladder import Ladder, Resolution, SubjectRule
+from ordcheck.prediction.placement import Placement, stages
+from ordcheck.prediction.refinement import Errors, Plan, Refinement
+from ordcheck.prediction.sequences import Sequences
+
+_BEYOND_RIM = 0.5  # what lies beyond the rim moves a result by less than this share of its weight
+# Where an effect stops mattering, the copies agree on the predictions even if they all step over
+# a narrow edge or mode. They still differ in the likelihood, and this share of that error counts.
+_UNRESOLVED = 0.06
+
+
+class Target(Enum):
+    """The result that is wanted of the filter, and that the tolerance applies to."""
+
+    SEQUENTIAL = "sequential"
+    HELD_OUT = "held_out"
+    LIKELIHOOD = "log-likelihood"
+
+
+class Filter:
+    """Conditions every subject of a fit, within a tolerance at every draw."""
+
+    @one_blas_thread()
+    def __init__(self, fit: Fit, population: Population, tolerance: float, target: Target) -> None:
+        self.sequences = Sequences(fit, population, leave_out=target is not Target.SEQUENTIAL)
+        self._evaluator = Evaluator(_with_matrix_product(population), fit.records)
+        self._ladder = Ladder.of(population, conditioned=True)
+        self._new_block = partial(BlockFilter, self._ladder, self.sequences, target)
+        self._refinement = Refinement(
+            self._evaluator, self._ladder, fit.records.subject, tolerance, target.value
+        )
+        self._errors = np.full(fit.draws.size, tolerance)
+
+        representative = self.sequences.representative
+        distinct = self.sequences.of(np.unique(representative))
+        self._starts = self._refinement.starts(distinct, fit.draws, self._new_block)[representative]
+        self._distinct = self._refinement.plan(distinct, self._starts)
+        self.cost = self._distinct.cost
+
+    def error(self, draws: Array) -> float:
+        """Return the bound on the error of any result at some draws."""
+        return float(self._errors[draws].max())
+
+    def run(self, block: Block) -> BlockFilter:
+        """Condition on the observed responses; only representative subjects get results."""
+        results = self._new_block(block)
+        self._errors[block.ids] = self._refinement.run(self._distinct, block, results).errors
+        return results
+
+    def run_everyone(
+        self, block: Block, y: Array | None = None, uniforms: Array | None = None
+    ) -> BlockFilter:
+        """Condition for a replicate, in which no subject can stand for another."""
+        results = self._new_block(block, y, uniforms)
+        self._refinement.run(self._everyone, block, results)
+        return results
+
+    @cached_property
+    def _everyone(self) -> Plan:
+        return self._refinement.plan(self.sequences.order, self._starts)
+
+    def exact_logs(
+        self, block: Block, y: Array, categories: Array, draws: Array, records: Array
+    ) -> Array:
+        """Return the logs of `categories` at pairs of draws and records, redoing any underflow."""
+        y, subject = np.broadcast_to(y, categories.shape[:2]), self.sequences.subject
+        with np.errstate(divide="ignore"):
+            logs = np.log(categories[draws, records])
+        lost = categories[draws, records, y[draws, records]] < FLOOR
+        if not self._ladder.per_occasion:
+            for own in np.unique(subject[records[lost]]):
+                rows, here = self.sequences.of(own), lost & (subject[records] == own)
+                place = np.argmax(records[here, None] == rows, axis=1)
+                logs[here] = self._in_logs(block, rows, y[:, rows])[draws[here], place]
+        return logs
+
+    def _in_logs(self, block: Block, rows: Array, y: Array) -> Array:
+        """Predict one subject's records on unmoved nodes, (draw, record, category)."""
+        start = self._starts[self.sequences.subject[rows[0]]]
+        nodes = self._ladder.at(Resolution(*start.tolist()))
+        assert nodes
+        rule, sees = nodes.rule.first_copy(), self.sequences.sees(rows)
+        panel, parts = self._evaluator.panel(rows[None], np.array([len(rows)])), []
+        for batch in self._evaluator.batch(block, panel).split(len(rule)):
+            at_nodes = batch.at(*rule.shared())
+            logs = far_tails.log_categories(self._evaluator.link, at_nodes)[:, 0]
+            observed = np.take_along_axis(logs, y[batch.draws, :, None, None], axis=2)[:, :, 0]
+            log_weights = at_nodes.log_weights + sees @ observed.clip(-1e6)  # 0 * inf is NaN
+            parts.append(far_tails.log_mean(logs, log_weights))
+        return np.concatenate(parts)
+
+
+class BlockFilter:
+    """Holds the results for one block of draws. `Refinement` calls it to fill in each batch.
+
+    It conditions on the observed responses or on `y`, (draw, record). With `uniforms` of that
+    shape it also draws a node for each record, by the weights that the record's prediction uses.
+    """
+
+    def __init__(
+        self,
+        ladder: Ladder,
+        sequences: Sequences,
+        target: Target,
+        block: Block,
+        y: Array | None = None,
+        uniforms: Array | None = None,
+    ) -> None:
+        self._ladder, self._sequences, self._target = ladder, sequences, target
+        self._y = dense(np.atleast_2d(sequences.y if y is None else y), dtype=int)
+        self._uniforms = np.empty((0, 0)) if uniforms is None else dense(uniforms)
+        shape = (len(block.ids), len(sequences.y), sequences.n_categories)
+        self.categories = np.empty(shape)
+        self.at_drawn_node = np.empty((0, 0, 0) if uniforms is None else shape)
+        self.log_likelihood = np.empty((len(block.ids), len(sequences.representative)))
+
+    def __call__(self, batch: Batch, rule: SubjectRule) -> Errors:
+        """Go through the records in stages, each on nodes placed by the stage before."""
+        n_draws, n_subjects, n_visits = batch.shape
+        pairs = (n_draws, n_subjects)
+        results = Results(
+            categories=self.categories,
+            at_drawn_node=self.at_drawn_node,
+            log_likelihood=np.empty((*pairs, rule.rule.n_copies)),
+            weights=np.empty((0, 0, 0)),
+            scatter=np.zeros(pairs),
+            rim_share=np.zeros(pairs),
+            final_rim_share=np.zeros(pairs),
+        )
+        placement, left_behind, start = Placement.at_prior(self._ladder, rule), np.zeros(pairs), 0
+        *ends, _ = stages(self._ladder, n_visits)
+        for end in ends:
+            weights = np.empty((*pairs, len(rule)))
+            self._stage(batch, placement, start, end, results._replace(weights=weights))
+            placement, start = placement.moved(weights), end
+            left_behind += placement.left_behind
+        self._stage(batch, placement, start, n_visits, results)
+
+        log_likelihood, likelihood_scatter = _pooled(results.log_likelihood)
+        if self._target is Target.LIKELIHOOD:
+            subjects = self._sequences.subject[batch.rows[..., 0]]
+            self.log_likelihood[batch.draws[:, None], subjects] = log_likelihood
+            # The nodes' weights sum to one without the part of the prior that is beyond them.
+            beyond = _BEYOND_RIM * results.final_rim_share + rule.prior_beyond
+            return Errors(rule.rule.error(likelihood_scatter), beyond + left_behind)
+        scatter = np.maximum(results.scatter, _UNRESOLVED**2 * likelihood_scatter)
+        return Errors(rule.rule.error(scatter), _BEYOND_RIM * results.rim_share + left_behind)
+
+    def _stage(
+        self, batch: Batch, placement: Placement, start: int, end: int, results: Results
+    ) -> None:
+        """Condition on the records before `end`, and predict those that are due."""
+        at_nodes, rule = batch.first(end).at(placement.nodes, placement.log_weights), placement.rule
+        if self._target is Target.SEQUENTIAL:
+            first_due = start
+        elif self._target is Target.HELD_OUT and end == batch.shape[2]:
+            first_due = 0
+        else:
+            first_due = end  # none
+
+        cutpoints = dense(at_nodes.cutpoints, (batch.shape[0], *at_nodes.cutpoints.shape[1:]))
+        odds = np.exp(-cutpoints.clip(-700, 700))
+        model = Model(LINK_CODES[batch.evaluator.link], cutpoints, odds, at_nodes.values)
+        log_weights = dense(at_nodes.log_weights)
+        nodes = Nodes(log_weights, rule.rule.n_copies, rule.occasion_weights, rule.rim)
+        histories = Histories(
+            draws=batch.draws,
+            rows=dense(batch.rows, dtype=int),
+            counts=dense(batch.counts, dtype=int),
+            y=self._y,
+            steps=self._sequences.steps,
+            uniforms=self._uniforms,
+            first=first_due,
+            leave_out=self._sequences.leave_out,
+        )
+        condition(model, nodes, histories, results)
+
+
+@np.errstate(invalid="ignore")
+def _pooled(copies: Array) -> tuple[Array, Array]:
+    """Return the copies' mean and sum of squared deviations; all at minus infinity, they agree."""
+    mean = copies.mean(axis=-1)
+    squares = ((copies - mean[..., None]) ** 2).sum(axis=-1)
+    return mean, np.where(np.isneginf(copies).all(axis=-1), 0.0, squares)
+
+
+def _with_matrix_product(population: Population) -> Population:
+    """Sum the predictor's linear terms in one pass over the nodes, in place of two for each."""
+    link, (*cutpoints, predictor) = population.formula.link, population.formula.terms
+    rest, slopes = peel_all(predictor, range(len(population.latents))) if link else (predictor, {})
+    if len(slopes) < 2:
+        return population
+    inside, outside = (ZERO, rest) if rest.latents else (rest, ZERO)
+    terms = apply(_matrix_product, inside, *slopes.values(), ONE, *map(latent, slopes))
+    return replace(population, formula=Formula(link, (*cutpoints, terms + outside)))
+
+
+def _matrix_product(*arrays: Array) -> Array:
+    """Multiply slopes (draw, subject, visit, 1) by as many nodes (draw, subject, 1, node)."""
+    slopes, nodes = arrays[: len(arrays) // 2], arrays[len(arrays) // 2 :]
+    matrix = np.concatenate(np.broadcast_arrays(*slopes), axis=3)
+    return matrix @ np.concatenate(np.broadcast_arrays(*nodes), axis=2)

@@ -1,0 +1,88 @@
+"""The sequential and held-out levels, and the subject's likelihood: three uses of one `Filter`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from ordcheck._typing import Array
+from ordcheck.fit import Fit
+from ordcheck.model.draws import Block
+from ordcheck.model.partitions import first_of_each
+from ordcheck.model.population import Population
+from ordcheck.prediction.conditional import Simulator
+from ordcheck.prediction.filtering import Filter, Target
+from ordcheck.prediction.probabilities import Prediction, sample_categories
+from ordcheck.prediction.randomness import NODES, RESPONSES, Randomness
+
+
+class _FilteredLevel:
+    """A level at which the effects are integrated given some of the subject's records."""
+
+    def __init__(self, fit: Fit, population: Population, tolerance: float, target: Target) -> None:
+        self._filter = Filter(fit, population, tolerance, target)
+        self._sequences, self.cost = self._filter.sequences, self._filter.cost
+
+    def error(self, draws: Array) -> float:
+        """Return the bound on the error of any probability at some draws."""
+        return self._filter.error(draws)
+
+    def predict(self, block: Block, out: Array | None = None) -> Prediction:
+        """Predict the observed records."""
+        categories = self._filter.run(block).categories.take(self._sequences.source, axis=1)
+        return self._prediction(block, self._sequences.y, categories, out)
+
+    def _prediction(
+        self, block: Block, y: Array, categories: Array, out: Array | None = None
+    ) -> Prediction:
+        cumulative = np.cumsum(categories[..., :-1], axis=-1, out=out)
+        np.minimum(cumulative, 1.0, out=cumulative)
+        return Prediction(y, cumulative, partial(self._filter.exact_logs, block, y, categories))
+
+
+class SequentialLevel(_FilteredLevel):
+    """Predicts each record from its subject's earlier visits."""
+
+    def __init__(self, fit: Fit, population: Population, tolerance: float) -> None:
+        super().__init__(fit, population, tolerance, Target.SEQUENTIAL)
+        visit = self._sequences.visit
+        has_shared_visits = visit.max() + 1 < len(visit)
+        self.units = visit if has_shared_visits else None
+
+    def replicate(self, block: Block, observed: Prediction, random: Randomness) -> Prediction:
+        """Simulate each visit, given the real history before it."""
+        cumulative, order = observed.cumulative, self._sequences.order
+        if self.units is not None:  # the records of one visit share one value of the effects
+            first_of_visit = order[first_of_each(self.units[order])]
+            uniforms = random.per_record(block, NODES)[:, first_of_visit[self.units]]
+            drawn = self._filter.run_everyone(block, uniforms=uniforms).at_drawn_node
+            cumulative = drawn[..., :-1].cumsum(axis=-1)
+        y = sample_categories(cumulative, random.per_record(block, RESPONSES))
+        return replace(observed, y=y)
+
+
+class HeldOutLevel(_FilteredLevel):
+    """Predicts each record from all of its subject's others."""
+
+    def __init__(self, fit: Fit, population: Population, tolerance: float) -> None:
+        super().__init__(fit, population, tolerance, Target.HELD_OUT)
+        self.units: Array | None = fit.records.subject
+        self._simulator = Simulator(population, fit.records)
+
+    def replicate(self, block: Block, observed: Prediction, random: Randomness) -> Prediction:
+        """Simulate whole subjects, and predict their records from each other."""
+        y = self._simulator.responses(block, random)
+        return self._prediction(block, y, self._filter.run_everyone(block, y=y).categories)
+
+
+class SubjectLikelihood(Filter):
+    """The probability of all of a subject's responses."""
+
+    def __init__(self, fit: Fit, population: Population, tolerance: float) -> None:
+        super().__init__(fit, population, tolerance, Target.LIKELIHOOD)
+
+    def logs(self, block: Block) -> Array:
+        """Return the log-likelihoods, (draw, subject)."""
+        return self.run(block).log_likelihood[:, self.sequences.representative]

@@ -1,0 +1,100 @@
+"""Running a function over blocks of draws: on all cores, or wherever Dask sends them."""
+
+from __future__ import annotations
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+
+from ordcheck._threads import one_blas_thread
+from ordcheck._typing import Array
+from ordcheck.model.draws import Block, Draws
+
+Result = TypeVar("Result")
+_PROBABILITIES_PER_BLOCK = 5 * 2**17  # 5 MB, so that a block's arrays stay in the cache
+_NODES_PER_BLOCK = 2**24  # under a second of work, so that an interrupt is felt
+_MAX_DRAWS = 256  # so that a small problem still has a block for every core
+_PATIENCE = 1.0  # seconds of work before a progress bar appears
+
+
+def cut_into_blocks(ids: Array, n_probabilities: int, cost: int) -> list[Array]:
+    """Cut draws into blocks that are small in memory and short enough to interrupt."""
+    size = min(_PROBABILITIES_PER_BLOCK // n_probabilities, _NODES_PER_BLOCK // cost, _MAX_DRAWS)
+    return np.array_split(ids, -(-len(ids) // max(size, 1)))
+
+
+def stream(
+    function: Callable[[Block], Result], draws: Draws, blocks: list[Array], label: str | None
+) -> Iterator[Result]:
+    """Yield the function's result for each block in order, with a progress bar if labelled."""
+    if draws.is_lazy:
+        import dask
+
+        yield from dask.compute(*_delayed(function, draws, blocks))
+        return
+    started, progress = time.monotonic(), None
+    with one_blas_thread(), ExitStack() as stack:
+        for done, result in enumerate(_threaded(function, draws, blocks), start=1):
+            if label and not progress and time.monotonic() - started > _PATIENCE:
+                progress = stack.enter_context(_progress_bar())
+                task = progress.add_task(label, total=len(blocks))
+            if progress:
+                progress.update(task, completed=done)
+            yield result
+
+
+def lazy_array(
+    function: Callable[[Block], Array],
+    draws: Draws,
+    blocks: list[Array],
+    shape: tuple[int, ...],
+    dtype: type,
+) -> Any:
+    """Return the function's results, each (draw, *shape), as one Dask array."""
+    import dask.array
+
+    pairs = zip(_delayed(function, draws, blocks), blocks, strict=True)
+    chunks = [dask.array.from_delayed(task, (len(ids), *shape), dtype) for task, ids in pairs]
+    return dask.array.concatenate(chunks)
+
+
+def _threaded(
+    function: Callable[[Block], Result], draws: Draws, blocks: list[Array]
+) -> Iterator[Result]:
+    threads = numba.config.NUMBA_NUM_THREADS
+    pool = ThreadPoolExecutor(threads)
+    pending: deque[Future[Result]] = deque()
+    try:
+        for ids in blocks:
+            pending.append(pool.submit(lambda ids: function(draws.block(ids)), ids))
+            if len(pending) > 2 * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _delayed(function: Callable[[Block], Any], draws: Draws, blocks: list[Array]) -> list[Any]:
+    import dask
+
+    shared = dask.delayed([function], traverse=False)  # sent once, not with every block
+    task = dask.delayed(_call, pure=False)
+    return [task(shared, *draws.parts(ids)) for ids in blocks]
+
+
+def _call(shared: list[Callable[[Block], Any]], *parts: Any) -> Any:
+    return shared[0](Block(*parts))
+
+
+def _progress_bar() -> Any:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    return Progress(console=Console(stderr=True), transient=True)

@@ -1,0 +1,254 @@
+"""Reading a posterior that comes without a model object."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ordcheck._typing import Array, Container
+from ordcheck.errors import OrdcheckError, listing, require_choice
+from ordcheck.fit import NO_MODEL, Fit
+from ordcheck.model import expressions as expr
+from ordcheck.model.draws import Draws
+from ordcheck.model.evaluation import Program
+from ordcheck.model.expressions import Expr
+from ordcheck.model.formula import Formula
+from ordcheck.model.links import LINKS
+from ordcheck.model.partitions import determines
+from ordcheck.model.population import RandomEffects, build_population
+from ordcheck.model.records import PASS_A_TABLE, Records, column_of
+from ordcheck.readers import containers, tables
+from ordcheck.readers import xarray_formula as xf
+from ordcheck.readers.assembly import Stated, with_design
+from ordcheck.readers.formula_effects import MvNormal, Normal, Quantity
+from ordcheck.readers.formula_names import FormulaNames
+from ordcheck.readers.new_records import ADD_TO_NEW_TABLE, UNSEEN_SUBJECTS
+
+
+def from_arviz(
+    idata: Container,
+    *,
+    response: str,
+    subject: str,
+    predictor: Callable[[Any], Any],
+    random_effects: Mapping[str | tuple[str, ...], Quantity | Normal | MvNormal],
+    cutpoints: str | Callable[[Any], Any] = "cutpoints",
+    link: str = "logit",
+    data: pd.DataFrame | None = None,
+    time: str | None = None,
+    categories: Sequence[Any] | Mapping[Any, Any] | None = None,
+    covariates: Sequence[str] | None = None,
+    lagged: Sequence[str] | None = None,
+) -> Fit:
+    """Read a posterior from any sampler, for the model P(Y <= k) = link(cutpoint_k - predictor).
+
+    Parameters
+    ----------
+    idata : InferenceData or DataTree
+        The posterior. It is never changed.
+    response, subject : str
+        Columns. Subjects are matched to the posterior's coordinate by label.
+    predictor : callable
+        ``lambda v: ...``: xarray arithmetic over posterior variables, columns, and effects that
+        are already looked up per record.
+    random_effects : mapping
+        For each effect, the name of its posterior SD, or a `Normal`; for a tuple of effects, or
+        one with a further dim, an `MvNormal`.
+    cutpoints : str or callable
+        A posterior variable or a formula, with one dim for the cutpoints. A variable may have a
+        dim for the records too.
+    link : {"logit", "probit", "cloglog"}
+    data : pandas.DataFrame, optional
+        One row per record. By default, the variables of ``observed_data`` and ``constant_data``.
+    time : str, optional
+        The column that orders a subject's records. The sequential level needs it.
+    categories : sequence or mapping, optional
+        The values of the response in order, or a mapping from them to labels. By default an
+        ordered Categorical's own, else 0..K-1.
+    covariates : sequence of str, optional
+        The columns that the model uses. Only these, and the time, explain and name its inputs and
+        are tested by default. By default, the columns that the formulas name.
+    lagged : sequence of str, optional
+        The columns that are made from earlier responses; ``[]`` for none. By
+        default, the inputs that earlier responses are found to predict.
+
+    Returns
+    -------
+    Fit
+
+    Raises
+    ------
+    OrdcheckError
+        If a name is unknown, the subjects do not match the posterior's, or an effect's
+        distribution changes within a subject.
+
+    Examples
+    --------
+    >>> import numpy as np, pandas as pd, xarray as xr, ordcheck as oc
+    >>> posterior = xr.Dataset(
+    ...     {
+    ...         "cutpoints": (("chain", "draw", "cut"), [[[-1.0]]]),
+    ...         "sd": (("chain", "draw"), [[2.0]]),
+    ...         "b": (("chain", "draw", "id"), [[[0.0]]]),
+    ...     },
+    ...     coords={"id": ["A"]},
+    ... )
+    >>> fit = oc.from_arviz(
+    ...     xr.DataTree.from_dict({"posterior": posterior}),
+    ...     data=pd.DataFrame({"id": ["A"], "y": [0]}),
+    ...     response="y",
+    ...     subject="id",
+    ...     predictor=lambda v: v.b,
+    ...     random_effects={"b": "sd"},
+    ... )
+    >>> round(oc.cumulative_probabilities(fit, level="marginal").item(), 4)
+    0.3523
+    """
+    require_choice("link", link, LINKS)
+    priors = {}
+    for names, prior in random_effects.items():
+        members = (names,) if isinstance(names, str) else tuple(names)
+        priors[members] = prior if isinstance(prior, Normal | MvNormal) else Normal(prior)
+    model = _Model(response, subject, predictor, priors, cutpoints, link, time, categories)
+    table = _table(idata, response, data)
+    fit = _read(containers.posterior_of(idata), containers.packer(idata), model, table, None)
+    assert fit.population
+    named = {getattr(node, "name", None) for node in expr.walk(fit.population.expressions)}
+    columns = [name for name in fit.records.table if name in named]
+    return with_design(fit, Stated(covariates, lagged, columns))
+
+
+@dataclass(frozen=True)
+class _Model:
+    response: str
+    subject: str
+    predictor: xf.UserFormula
+    priors: Mapping[tuple[str, ...], Normal | MvNormal]
+    cutpoints: Quantity
+    link: str
+    time: str | None
+    categories: Sequence[Any] | Mapping[Any, Any] | None
+
+
+def _table(idata: Any, response: str, data: pd.DataFrame | None) -> pd.DataFrame:
+    """Return the user's table, with the container's record-level variables that it lacks."""
+    stored: dict[str, Array] = {}
+    for name in "constant_data", "observed_data":
+        group = containers.group(idata, name)
+        stored |= {str(k): v.to_numpy() for k, v in group.variables.items() if v.ndim == 1}
+    table = pd.DataFrame() if data is None else tables.as_table(data)
+    size = len(stored.get(response, ())) if data is None else len(table)
+    extra = {k: v for k, v in stored.items() if len(v) == size and k not in table}
+    if extra and response in table and len(stored.get(response, ())) == size:
+        both = table[response].notna() & pd.notna(stored[response])
+        if not determines(table[response][both], stored[response][both]):
+            return table  # the rows are in another order than the container's
+    return table.assign(**extra)
+
+
+def _read(
+    posterior: xr.Dataset, container: Any, model: _Model, data: pd.DataFrame, origin: Fit | None
+) -> Fit:
+    external = origin is not None
+    advice = ADD_TO_NEW_TABLE if external else PASS_A_TABLE
+    responses = column_of(data, model.response, "response= names", advice)
+    table = data[responses.notna()]
+    if table.empty:
+        raise OrdcheckError(f"No record has a value of the response {model.response!r}.")
+    subject, subjects = tables.read_subjects(
+        column_of(table, model.subject, "subject= names", advice)
+    )
+    listed = [name for members in model.priors for name in members]
+    names = FormulaNames(posterior, table, data[model.subject], listed, external)
+    cutpoints = _cutpoints(names.read(model.cutpoints), table, len(data), external)
+    predictor = names.read(model.predictor, scalar=True)
+    values, labels = tables.read_categories(responses, model.categories, len(cutpoints) + 1)
+    y = tables.encode_response(table[model.response], values, is_new=external)
+    records = Records(model.response, labels, y, subject, subjects, table, advice=advice)
+    records = tables.with_time(records, model.time, len(data))
+
+    stated = [_stated(names, records, members, prior) for members, prior in model.priors.items()]
+    fitted_effects, draws = [x for joint in stated for x in joint.fitted], names.draws()
+    exposed = xf.expose_additive(predictor.item(), fitted_effects, draws, len(y))
+    formula = Formula.from_link(model.link, [cutpoint - exposed for cutpoint in cutpoints])
+    population, _ = build_population(formula, stated)
+    unseen = bool(stated) and (external or bool(names.absent))
+    absent = f"the posterior lacks the subjects' effects {listing(names.absent)}."
+    fixed = replace(model, categories=dict(zip(values, labels, strict=True)))
+    return Fit(
+        records,
+        draws,
+        None if unseen else Formula(model.link, (*cutpoints, predictor.item())),
+        population,
+        container,
+        partial(_with_new_records, fixed),
+        effects=() if unseen else tuple(x for joint in stated for x in joint.standardised()),
+        integrated=tuple(names.effects),
+        held=tuple(name for name in draws.variables if name not in names.effects),
+        refusals={"conditional": UNSEEN_SUBJECTS if external else absent} if unseen else {},
+        unverified=NO_MODEL,
+        origin=origin,
+    )
+
+
+def _with_new_records(model: _Model, origin: Fit, data: pd.DataFrame) -> Fit:
+    """Apply the formulas to a new table, under the design of the fit that was read."""
+    table = tables.with_time_like(tables.as_table(data), origin.records)
+    fit = _read(origin.draws.posterior, origin.container, model, table, origin)
+    records = replace(fit.records, table=origin.design.labelled(fit.records.table))
+    refusals = {**origin.refusals, **fit.refusals}
+    return replace(fit, records=records, design=origin.design, refusals=refusals)
+
+
+def _stated(
+    names: FormulaNames, records: Records, members: Sequence[str], prior: Normal | MvNormal
+) -> RandomEffects:
+    """Return one entry of `random_effects`, once it is seen to be a subject's distribution."""
+    fitted = {label: x for name in members for label, x in names.effects[name].items()}
+    gaussian = prior.gaussian(names, len(fitted))
+    entries = [x for row in gaussian.factor for x in row]
+    diagonal = [row[i] for i, row in enumerate(gaussian.factor)]
+    _require_subject_level([*gaussian.mean, *entries], records.subject, members)
+    _require_scales(diagonal, names.draws(), len(records), members)
+    return RandomEffects(gaussian, list(fitted), list(fitted.values()), np.ones(len(records), bool))
+
+
+def _cutpoints(values: Array, table: pd.DataFrame, n_rows: int, external: bool) -> list[Expr]:
+    """Return one expression per cutpoint, looking up a variable that has a dim for the records."""
+    if values.ndim <= 1:
+        return list(values.flat)
+    first = values.flat[0]
+    if values.ndim == 2 and isinstance(first, expr.Parameter) and not external:
+        index = np.arange(values.size).reshape(values.shape)
+        for rows, size in (table.index.to_numpy(), n_rows), (np.arange(len(table)), len(table)):
+            if size in values.shape:
+                by_record = index if values.shape[0] == size else index.T
+                return [expr.parameter(first.source, column) for column in by_record[rows].T]
+    raise OrdcheckError(
+        f"The cutpoints have shape {values.shape}, which is not one per cutpoint, nor per record "
+        "of this table. Give a formula, as in cutpoints=lambda v: v.cuts.sel(arm=v.arm)."
+    )
+
+
+def _require_subject_level(roots: list[Expr], subject: Array, names: Sequence[str]) -> None:
+    for leaf, values in expr.record_inputs(roots).items():
+        if not determines(subject, values):
+            raise OrdcheckError(
+                f"The distribution of {listing(names)} depends on {getattr(leaf, 'name', '')!r}, "
+                "which changes within a subject. Move that term into the predictor."
+            )
+
+
+def _require_scales(scales: list[Expr], draws: Draws, size: int, names: Sequence[str]) -> None:
+    if not (Program(scales).table(draws.block(draws.spread(16)), size) >= 0).all():
+        raise OrdcheckError(
+            f"The distribution of {listing(names)} has a negative or NaN standard deviation, or a "
+            "covariance that is not positive definite. Check what random_effects names; for a log "
+            "SD, give Normal(sd=lambda v: np.exp(v.log_sd))."
+        )

@@ -1,0 +1,83 @@
+"""Reading a sampled PyMC model."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from ordcheck._typing import Container
+from ordcheck.fit import Fit
+from ordcheck.readers.assembly import Stated, with_design
+from ordcheck.readers.containers import posterior_of
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+
+def from_pymc(
+    idata: Container,
+    model: pm.Model | None = None,
+    *,
+    response: str | None = None,
+    subject: str | None = None,
+    random_effects: Sequence[str] | None = None,
+    data: pd.DataFrame | None = None,
+    time: str | None = None,
+    categories: Sequence[Any] | None = None,
+    covariates: Sequence[str] | None = None,
+    lagged: Sequence[str] | None = None,
+) -> Fit:
+    """Read a sampled PyMC model, exactly as it was written.
+
+    Parameters
+    ----------
+    idata : InferenceData or DataTree
+        What ``pm.sample`` returned. It is never changed.
+    model : pymc.Model, optional
+        The model that was sampled; by default the enclosing ``with model:``.
+    response : str, optional
+        The ordinal observed variable, if there are several.
+    subject : str, optional
+        A dim of the model or a column, if there are several groupings. Effects nested within the
+        subject are integrated with it; crossed or enclosing ones stay at their draws.
+    random_effects : sequence of str, optional
+        The free variables to integrate, where the graph leaves doubt; ``[]`` for none.
+    data : pandas.DataFrame, optional
+        One row per record, in the model's order. Its columns, and the model's record-level
+        ``pm.Data``, are what ``time=`` and ``by=`` can name.
+    time : str, optional
+        The column that orders a subject's records. The sequential level needs it.
+    categories : sequence, optional
+        Labels for the codes 0..K-1.
+    covariates : sequence of str, optional
+        The columns that the model uses. Only these, and the time, explain and name its inputs and
+        are tested by default. By default, the columns that reproduce its inputs.
+    lagged : sequence of str, optional
+        The columns or ``pm.Data`` that are made from earlier responses; ``[]`` for none. By
+        default, the inputs that earlier responses are found to predict.
+
+    Returns
+    -------
+    Fit
+
+    Raises
+    ------
+    OrdcheckError
+        If the model is ambiguous, or disagrees with the posterior or the table.
+    """
+    from ordcheck.readers.pytensor.reading import read_model  # imports PyMC, which is slow
+
+    fit = read_model(
+        idata,
+        posterior_of(idata),
+        model,
+        response=response,
+        subject=subject,
+        random_effects=random_effects,
+        data=data,
+        time=time,
+        categories=categories,
+    )
+    return with_design(fit, Stated(covariates, lagged))

@@ -1,0 +1,129 @@
+"""Walking a PyTensor graph, with nothing compiled."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any, NoReturn
+
+import numpy as np
+from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.ops import ViewOp
+from pytensor.graph.basic import Constant
+from pytensor.raise_op import CheckAndRaise
+from pytensor.scan.op import Scan
+from pytensor.tensor.random.type import RandomType
+
+from ordcheck.errors import OrdcheckError
+from ordcheck.model import expressions as expr
+from ordcheck.readers.pytensor.operations import translate
+from ordcheck.readers.pytensor.tensor import Opaque, Tensor, gather, perform, variables_of
+
+RANDOM_DRAW = "a random draw"
+_MAX_STEPS = 5000  # a scan is unrolled, so reading time and recursion grow with its steps
+_UNCHANGED = {"SpecifyShape", "DeepCopyOp", "ScalarFromTensor", "TensorFromScalar", "Unbroadcast"}
+_SHAPES = {"Shape", "Shape_i"}
+
+
+class Interpreter:
+    """Turns a graph's variables into tensors, given tensors for its inputs."""
+
+    def __init__(self, bound: Mapping[Any, Tensor]) -> None:
+        self._tensors = dict(bound)
+
+    def binding(self, bound: Mapping[Any, Tensor]) -> Interpreter:
+        """Return an interpreter with further inputs."""
+        return Interpreter(self._tensors | dict(bound))
+
+    def __contains__(self, variable: Any) -> bool:
+        return variable in self._tensors
+
+    def __call__(self, variable: Any) -> Tensor:
+        """Return a variable's tensor."""
+        if variable not in self._tensors:
+            if variable.owner:
+                self._tensors |= zip(variable.owner.outputs, self._run(variable.owner), strict=True)
+            else:
+                self._tensors[variable] = _root(variable)
+        return self._tensors[variable]
+
+    def _run(self, node: Any) -> Sequence[Tensor]:
+        op, name = node.op, type(node.op).__name__
+        if isinstance(op, ViewOp | CheckAndRaise) or name in _UNCHANGED:
+            return [self(node.inputs[0])]
+        inputs = [self(variable) for variable in node.inputs]
+        if isinstance(op, Scan) and not op.info.as_while and not op.info.n_mit_mot:
+            return _unroll(op, inputs)
+        inlined = isinstance(op, OpFromGraph)
+        if inlined and "Softmax" not in name and name != "LogSumExp":
+            return _call(op, inputs)
+        if inlined:
+            values = [tensor.value for tensor in _call(op, inputs)]
+        else:
+            values = perform(node, [tensor.value for tensor in inputs])
+        if name in _SHAPES:
+            return [Tensor.constant(value) for value in values]
+        return [
+            translate(node, inputs, values, i) or _opaque(node, inputs, value, i)
+            for i, value in enumerate(values)
+        ]
+
+
+def _root(variable: Any) -> Tensor:
+    if isinstance(variable, Constant):
+        return Tensor.constant(variable.data)
+    if isinstance(variable.type, RandomType):
+        # What is drawn from it has a shape that may be read; its elements have no expression.
+        return Tensor(np.random.default_rng(0), _refuse_unknown_input, frozenset([RANDOM_DRAW]))
+    if not hasattr(variable, "get_value"):
+        _refuse_unknown_input()
+    return Tensor.constant(variable.get_value(), variable.name)
+
+
+def _refuse_unknown_input(*_: Any) -> NoReturn:
+    raise OrdcheckError(
+        "The response depends on a random draw or an input that is neither data nor a variable of "
+        "the model, as with pm.Minibatch or an unnamed .dist(). Build the model on the full data, "
+        "with every random variable named."
+    )
+
+
+def _opaque(node: Any, inputs: Sequence[Tensor], value: Any, output: int) -> Tensor:
+    if not variables_of(inputs):
+        return Tensor.constant(value)
+    source = cache(lambda: Opaque(node, inputs, output))
+    return Tensor(value, lambda index: expr.parameter(source(), index), variables_of(inputs))
+
+
+def _call(op: Any, inputs: Sequence[Tensor]) -> list[Tensor]:
+    """Apply an operation's inner graph."""
+    inner = Interpreter(dict(zip(op.inner_inputs, inputs, strict=True)))
+    return [inner(output) for output in op.inner_outputs]
+
+
+def _unroll(op: Any, inputs: Sequence[Tensor]) -> list[Tensor]:
+    """Write out a scan step by step."""
+    n_steps = int(inputs[0].value)
+    if n_steps > _MAX_STEPS:
+        raise OrdcheckError(
+            f"A scan has {n_steps} steps, and the limit is {_MAX_STEPS}. Step all subjects at "
+            "once, or take longer steps."
+        )
+    taps = [*op.info.mit_sot_in_slices, *op.info.sit_sot_in_slices]
+    buffers = [*op.outer_mitsot(inputs), *op.outer_sitsot(inputs)]
+    states = [[b.row(i) for i in range(-min(t))] for b, t in zip(buffers, taps, strict=True)]
+    traces = states + [[] for _ in range(op.info.n_nit_sot)]
+    carried = list(op.outer_untraced_sit_sot(inputs))
+    for step in range(n_steps):
+        current = [sequence.row(step) for sequence in op.outer_seqs(inputs)]
+        past = [state[tap] for state, own in zip(states, taps, strict=True) for tap in own]
+        outputs = _call(op, [*current, *past, *carried, *op.outer_non_seqs(inputs)])
+        for trace, output in zip(traces, outputs, strict=False):
+            trace.append(output)
+        carried = outputs[len(traces) :]
+    return [*map(_stacked, traces), *carried]
+
+
+def _stacked(steps: Sequence[Tensor]) -> Tensor:
+    value = np.stack([step.value for step in steps])
+    return Tensor(value, lambda index: gather(steps, index, merge=False), variables_of(steps))

@@ -1,0 +1,180 @@
+"""A tensor of the model, seen one element at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+from pytensor.graph.basic import Apply
+from pytensor.graph.utils import MethodNotDefined
+
+from ordcheck._typing import Array
+from ordcheck.errors import OrdcheckError
+from ordcheck.model import expressions as expr
+from ordcheck.model.draws import Block
+from ordcheck.model.evaluation import Program
+from ordcheck.model.expressions import Call, Data, Expr, Parameter
+
+
+class Tensor:
+    """A tensor's value at one draw, and the expression for any of its elements.
+
+    Asking for one element per record pushes the indexing down through the graph to the model's
+    variables and data, which leaves a formula for a single record.
+    """
+
+    def __init__(
+        self,
+        value: Any,
+        element: Callable[[Array], Expr],
+        variables: frozenset[str] = frozenset(),
+        support: Callable[[], Array | None] = lambda: None,
+    ) -> None:
+        self.value, self.variables, self._element = value, variables, element
+        self.support = support
+        """Returns a mask that is false where the tensor is zero at every draw, if one is known."""
+        self._known: dict[Hashable, Expr] = {}
+
+    @classmethod
+    def constant(cls, value: Any, name: str | None = None) -> Tensor:
+        """Return data."""
+
+        def dense() -> Array:
+            return value.toarray() if hasattr(value, "toarray") else np.asarray(value)
+
+        return cls(value, lambda i: expr.data(dense().flat[i], name), support=lambda: dense() != 0)
+
+    @classmethod
+    def variable(cls, name: str, value: Array) -> Tensor:
+        """Return a free variable."""
+        return cls(value, lambda index: expr.parameter(name, index), frozenset([name]))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The tensor's shape."""
+        return np.shape(self.value)
+
+    @property
+    def ids(self) -> Array:
+        """The flat position of each element."""
+        return np.arange(np.prod(self.shape, dtype=int)).reshape(self.shape)
+
+    def at(self, index: Any) -> Expr:
+        """Return the elements at flat positions: one, or one per record."""
+        flat = expr.collapse(np.asarray(index, dtype=np.intp))
+        key = expr.digest(flat)
+        if key not in self._known:
+            self._known[key] = self._element(flat)
+        return self._known[key]
+
+    def spread(self, shape: tuple[int, ...], index: Array) -> Expr:
+        """Return elements of the tensor broadcast to a shape."""
+        if shape == self.shape or not self.shape:
+            return self.at(index if self.shape else 0)
+        position = np.unravel_index(index, shape)[len(shape) - len(self.shape) :]
+        return self.at(np.ravel_multi_index(position, self.shape, mode="clip"))
+
+    def row(self, number: int) -> Tensor:
+        """Return one slice along the first axis."""
+        offset = number * np.prod(self.shape[1:], dtype=int)
+        value = np.asarray(self.value[number])
+        return Tensor(value, lambda index: self.at(offset + index), self.variables)
+
+
+def variables_of(tensors: Sequence[Tensor]) -> frozenset[str]:
+    """Return the free variables that any of the tensors depends on."""
+    return frozenset[str]().union(*(tensor.variables for tensor in tensors))
+
+
+def gather(sources: Sequence[Tensor], origin: Array, *, merge: bool = True) -> Expr:
+    """Return elements numbered through the sources, one after the other."""
+    starts = np.cumsum([0, *(np.size(source.value) for source in sources)])
+    which = np.searchsorted(starts, origin, side="right") - 1
+    branches = {}
+    for number in np.unique(which).tolist():
+        local = origin - starts[number]
+        # Records that take another branch borrow a position, which keeps this branch valid.
+        own = which == number
+        branches[number] = sources[number].at(np.where(own, local, local[own].flat[0]))
+    return _merged(which, branches, {}) if merge else expr.choose(expr.data(which), branches)
+
+
+def _merged(which: Array, branches: dict[int, Expr], done: dict[Hashable, Expr]) -> Expr:
+    """Choose between branches, inside their leaves as far as they have the same form."""
+    nodes = list(branches.values())
+    first, key = nodes[0], tuple(nodes)
+    if len(set(nodes)) == 1:
+        return first
+    if key in done:
+        return done[key]
+
+    def picked(arrays: list[Any]) -> Array:
+        return np.select([which == number for number in branches], arrays)
+
+    if all(isinstance(node, Data) for node in nodes):
+        done[key] = expr.data(picked([expr.known_values(node) for node in nodes]))
+    elif isinstance(first, Parameter) and all(
+        getattr(n, "source", 0) == first.source for n in nodes
+    ):
+        done[key] = expr.parameter(first.source, picked([getattr(n, "index", 0) for n in nodes]))
+    elif isinstance(first, Call) and all(expr.is_call(node, first.function) for node in nodes):
+        columns = zip(*(node.args for node in nodes), strict=True)
+        args = [_merged(which, dict(zip(branches, c, strict=True)), done) for c in columns]
+        done[key] = expr.apply(first.function, *args)
+    else:
+        done[key] = expr.choose(expr.data(which), branches)
+    return done[key]
+
+
+def _detached(node: Any) -> Any:
+    """Return a copy of a node that holds no part of the user's graph."""
+    return Apply(node.op, [v.type() for v in node.inputs], [v.type() for v in node.outputs])
+
+
+def perform(node: Any, values: Sequence[Any]) -> list[Any]:
+    """Run one operation in Python."""
+    node = _detached(node)
+    storage = {v: [x] for v, x in zip(node.inputs, values, strict=True)}
+    storage |= {v: [None] for v in node.outputs}
+    try:
+        with np.errstate(all="ignore"):
+            node.op.make_thunk(node, storage, {v: [True] for v in storage}, [], impl="py")()
+    except (NotImplementedError, MethodNotDefined) as error:
+        raise OrdcheckError(
+            f"The model's operation {node.op} cannot be run in Python, as with those of pymc.dims "
+            "or one written only for JAX. Write the model with plain tensors, or use from_arviz."
+        ) from error
+    return [storage[v][0] for v in node.outputs]
+
+
+class Opaque:
+    """An operation that cannot be seen through, and is run whole at each draw."""
+
+    def __init__(self, node: Any, inputs: Sequence[Tensor], output: int) -> None:
+        self.variables, self._output = variables_of(inputs), output
+        self._node = _detached(node)
+        is_product = type(getattr(node.op, "core_op", node.op)).__name__ == "Dot"
+        self.is_regression = is_product and not all(tensor.variables for tensor in inputs)
+        """Whether it multiplies coefficients by a matrix of data."""
+        self._inputs = [
+            (tensor.value, Program([tensor.at(tensor.ids.ravel())]) if tensor.variables else None)
+            for tensor in inputs
+        ]
+
+    def __str__(self) -> str:
+        return str(self._node.op)
+
+    def __call__(self, block: Block) -> Array:
+        """Return the result at some draws, (draw, element)."""
+        columns = [
+            program.table(block, np.size(value)).reshape(-1, *np.shape(value)).astype(value.dtype)
+            if program
+            else [value] * len(block.ids)
+            for value, program in self._inputs
+        ]
+        draws = (
+            [np.asarray(x) if np.isscalar(x) else x for x in row]
+            for row in zip(*columns, strict=True)
+        )
+        return np.array([np.ravel(perform(self._node, row)[self._output]) for row in draws], float)

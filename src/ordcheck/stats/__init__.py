@@ -1,0 +1,1 @@
+"""Statistics on plain arrays: residuals, their sums, and the distribution of those."""

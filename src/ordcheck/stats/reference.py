@@ -1,0 +1,165 @@
+"""The sampling distribution of residual sums, allowing for estimation without refitting.
+
+Let T be a vector of residual sums, computed per draw. By the law of total variance, its
+posterior mean varies between data sets by about V_rep - V_post: its covariance under the model
+(see `residual_sums`), less its covariance across draws. For records that the posterior has not
+seen, the two add. Bands and tests both come from here, so that pictures and verdicts agree.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from ordcheck._threads import one_blas_thread
+from ordcheck._typing import Array
+
+FITTED_SHARE = 0.1
+"""A direction that keeps less than this share of its variance has been fitted by the model."""
+_BAND_SIMULATIONS = 4000  # fixes a 95% band's coverage to about 0.3 points
+_CERTAIN = 1e-12  # a smaller share of the largest variance is rounding: that sum cannot vary
+_REDUNDANT = 1e-6  # a direction with less standardised variance only repeats the other sums
+_ALLOWANCE = 1.06  # real sums have longer tails than the normal, out where small p-values lie
+
+
+def effective_draws(sums: Array) -> Array:
+    """Return the effective number of draws behind each mean of an array (chain, draw, sum)."""
+    from arviz_stats.base import array_stats
+
+    size = sums.shape[0] * sums.shape[1]
+    varies = np.ptp(sums, axis=(0, 1)) > 1e-9
+    ess = np.full(sums.shape[2], float(size))
+    if sums.shape[1] >= 8 and varies.any():
+        ess[varies] = array_stats.ess(sums[..., varies], chain_axis=0, draw_axis=1, method="mean")
+    return np.fmin(ess, size)
+
+
+@dataclass(frozen=True)
+class Reference:
+    """The distribution of the posterior mean of the sums if the model is right."""
+
+    whiten: Array
+    """(sum, direction): to independent directions with variance one under the model."""
+    colour: Array
+    """(sum, direction): back from them."""
+    share: Array
+    """What estimation leaves of each direction's variance."""
+    ess: float
+
+    @classmethod
+    @one_blas_thread()
+    def of(cls, sums: Array, v_rep: Array, *, external: bool) -> Reference:
+        """Find directions that are independent under both V_rep and V_post.
+
+        `sums` is (chain, draw, sum), and V_post is its covariance over the draws.
+        """
+        whiten, colour = _square_roots(v_rep)
+        white, n_draws = sums @ whiten, sums.shape[0] * sums.shape[1]
+        centred = (white - white.mean(axis=(0, 1))).reshape(n_draws, whiten.shape[1])
+        v_post = centred.T @ centred / max(n_draws - 1, 1)
+        explained, turn = np.linalg.eigh(v_post)
+
+        leading = white @ turn[:, -4:]  # the directions in which the draws differ most
+        ess = float(np.median(effective_draws(leading))) if len(explained) else float(n_draws)
+        monte_carlo = explained / ess  # the mean is of finitely many draws
+        share = 1 + (explained if external else -explained) + monte_carlo
+        return cls(whiten @ turn, colour @ turn, share, ess)
+
+    @property
+    def fitted(self) -> Array:
+        """The share of each sum's variance that the model reproduces by construction."""
+        by_direction = self.colour**2
+        left = by_direction @ self.share.clip(0, 1)
+        return (1 - left / by_direction.sum(axis=1).clip(1e-300)).clip(0, 1)
+
+    @one_blas_thread()
+    def half_widths(self, skewness: Array, prob: float) -> tuple[Array, Array]:
+        """Return how far below and above zero all the means fall at once, with some probability."""
+        factor = self.colour * np.sqrt(np.maximum(self.share, FITTED_SHARE))
+        sd = np.sqrt((factor**2).sum(axis=1))
+        # A fixed stream makes this an integral, like any other, and not a source of noise. The
+        # symmetric root of the correlation is the one that rounding cannot turn or flip.
+        axes, sizes, _ = np.linalg.svd(factor / sd.clip(1e-300)[:, None], full_matrices=False)
+        normal = np.random.default_rng(0).standard_normal((_BAND_SIMULATIONS, len(factor)))
+        largest = np.abs(normal @ ((axes * sizes) @ axes.T)).max(axis=1, initial=0)
+        z = np.quantile(largest, prob)
+        return sd * _skewed_quantile(-z, skewness), sd * _skewed_quantile(z, skewness)
+
+
+def _square_roots(v_rep: Array) -> tuple[Array, Array]:
+    """Return matrices (sum, direction) to independent standard normals, and back."""
+    variances = np.diag(v_rep)
+    varies = variances > _CERTAIN * variances.max(initial=0)
+    sd = np.sqrt(np.where(varies, variances, 1))
+    correlation = v_rep * np.outer(varies / sd, varies / sd)
+    sizes, axes = np.linalg.eigh(correlation)
+    kept = sizes > _REDUNDANT
+    axes, roots = axes[:, kept] * varies[:, None], np.sqrt(sizes[kept])
+    return axes / roots / sd[:, None], axes * roots * sd[:, None]
+
+
+def _skewed_quantile(z: float, skewness: Array) -> Array:
+    """Return a standardised gamma's quantile: sums of rare events have one long tail."""
+    size = np.abs(skewness).clip(1e-3, 6)  # a gamma's shape must be finite, and not tiny
+    sign, shape = np.where(skewness < 0, -1, 1), 4 / size**2
+    quantile = sign * (special.gammaincinv(shape, special.ndtr(sign * z)) - shape) * size / 2
+    # The short tail keeps at least one SD, since a count of zero must lie inside the band.
+    return np.sign(z) * np.maximum(np.abs(quantile), np.minimum(abs(z), 1.0))
+
+
+@dataclass(frozen=True)
+class ChiSquare:
+    """A test that the posterior mean of the sums is zero."""
+
+    pvalue: float
+    mcse: float
+    """The Monte Carlo error of the p-value."""
+    df: int
+    """The number of directions tested; zero if the test has no power."""
+    n_sums: int
+    fitted_share: float
+    """The share of the sums' variance that the model reproduces by construction."""
+    partly_fitted: bool
+    """Whether the evidence lies mostly along directions that the model partly fits."""
+    ess: float
+
+
+def chi_square(sums: Array, v_rep: Array, *, external: bool) -> ChiSquare:
+    """Test the sums (chain, draw, sum), leaving out the directions that the model has fitted.
+
+    The statistic is m' (V_rep - V_post)^-1 m for the posterior mean m. In the reference's
+    directions, that is the sum of m^2 / share.
+    """
+    reference = Reference.of(sums, v_rep, external=external)
+    ess, explained = reference.ess, np.abs(1 - reference.share)
+    fitted_share = float((1 - reference.share.clip(0, 1)).mean()) if len(explained) else 1.0
+
+    # The shares are estimated from the draws. Dividing by one that came out too small would cry
+    # wolf, so a direction must be clear of FITTED_SHARE by a standard error.
+    share_error = explained * np.sqrt(2 / ess)
+    is_free = reference.share - share_error > FITTED_SHARE
+    if not is_free.any():
+        return ChiSquare(1.0, 0.0, 0, len(v_rep), fitted_share, False, ess)
+    share, explained, share_error = (x[is_free] for x in (reference.share, explained, share_error))
+
+    # Inverting an estimated matrix overstates the inverse, by a share of variance / share^2. Twice
+    # that is made up for.
+    share_variance = explained * (explained + explained.sum()) / ess
+    share = share + 2 * share_variance / share
+
+    mean = sums.mean(axis=(0, 1)) @ reference.whiten[:, is_free]
+    parts = mean**2 / (_ALLOWANCE * share)
+    statistic, df = parts.sum(), len(parts)
+    pvalue = float(special.chdtrc(df, statistic))
+
+    # By the delta method, the statistic has Monte Carlo variance from the means and the shares.
+    from_means = 4 * parts * explained / share / ess
+    from_shares = (parts * share_error / share) ** 2
+    error = np.sqrt((from_means + from_shares).sum())
+    lower, upper = special.chdtrc(df, [statistic + error, max(statistic - error, 0)])
+
+    partly_fitted = bool(parts[share < 0.5].sum() > statistic / 2)
+    mcse = float(upper - lower) / 2
+    return ChiSquare(pvalue, mcse, df, len(v_rep), fitted_share, partly_fitted, ess)
