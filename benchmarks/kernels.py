@@ -81,6 +81,7 @@ def isotonic(fit):
 
 CASES = {
     "`exp`: sequential level, logit": ("logit", sequential, use_library_exp),
+    "`exp`: sequential level, probit": ("probit", sequential, use_library_exp),
     "Normal tail: sequential level, probit": ("probit", sequential, use_library_erfc),
     "Isotonic fit: `calibration`": ("logit", isotonic, use_scipy_isotonic),
 }

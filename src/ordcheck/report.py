@@ -28,10 +28,11 @@ class Report(Verdict):
         it. ``pvalue`` is adjusted for the number of tests, with the Monte Carlo error ``mcse``;
         ``raw_pvalue`` is not. ``finding`` is a sentence, about the place given by ``cutpoint``,
         ``stratum`` and ``region``. ``df`` is 0 for a test without power, and ``fitted_share`` is
-        how much of the pattern the model reproduces by construction. A row for which ``decides``
-        is false is never ``flagged``. ``status`` is "misfit", "no misfit", or why the test has no
-        power: "fitted by construction" or "too few records". ``few_draws`` and ``borderline`` mark
-        a test with too few effective draws, and one within Monte Carlo error of `alpha`.
+        how much of the pattern the model reproduces by construction. ``status`` is "misfit", "no
+        misfit", or why the test has no power: "fitted by construction" or "too few records".
+        ``few_draws`` and ``borderline`` mark a test with too few effective draws, and one within
+        Monte Carlo error of `alpha`. A row for which ``decides`` is false is never ``flagged``,
+        whatever its status.
     levels : pandas.DataFrame
         As from `compare_levels`, at 100 draws.
     alpha : float
@@ -91,15 +92,17 @@ def check(
     -----
     Each test takes a few weighted sums of residuals at every draw. With m their posterior mean,
     V_rep their covariance under the model and V_post that across draws, it refers
-    m' (V_rep - V_post)^-1 m to a chi-square distribution. Subtracting V_post allows for estimation,
-    without which such a test is conservative [1]_. The p-values are then adjusted as by Sidak [2]_.
+    m' (V_rep - V_post)^-1 m to a chi-square distribution, with the small corrections that the
+    manual's Methods page gives. Subtracting V_post allows for estimation, without which such a
+    test is conservative (Robins et al., 2000). The p-values are then adjusted as by Sidak (1967).
 
     References
     ----------
-    .. [1] Robins, van der Vaart and Ventura (2000). Asymptotic distribution of p values in
-       composite null models. Journal of the American Statistical Association 95, 1143-1156.
-    .. [2] Sidak (1967). Rectangular confidence regions for the means of multivariate normal
-       distributions. Journal of the American Statistical Association 62, 626-633.
+    Robins, van der Vaart and Ventura (2000). Asymptotic distribution of p values in
+    composite null models. Journal of the American Statistical Association 95, 1143-1156.
+
+    Sidak (1967). Rectangular confidence regions for the means of multivariate normal
+    distributions. Journal of the American Statistical Association 62, 626-633.
 
     Examples
     --------

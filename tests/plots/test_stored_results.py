@@ -23,8 +23,9 @@ def test_datasets_plot(name):
     assert axes.flat[0].has_data()
 
 
-def test_effects_keep_the_covariates_that_the_model_used():
-    stored = xr.load_dataarray(STORED / "effect_residuals.nc")
+@pytest.mark.parametrize("load", [xr.load_dataarray, xr.load_dataset])
+def test_effects_keep_the_covariates_that_the_model_used(load):
+    stored = load(STORED / "effect_residuals.nc")
     assert {"arm", "age", "height"} <= set(stored.coords)
     labels = [ax.get_xlabel() for ax in oc.plot_effects(stored)[0, 1:]]
     assert labels == ["arm", "age"]

@@ -18,21 +18,11 @@ from support.zoo.parts import intercepts, logit_specimen, observe
 import ordcheck as oc
 
 
-def marginal_refusal(specimen, fit):
-    """Return why the marginal level is refused, or None if it is given and right."""
-    try:
-        specimen.verify("marginal", fit)
-    except oc.OrdcheckError as error:
-        return str(error)
-    return None
-
-
 def assert_never_naive(specimen, fit):
     specimen.verify("conditional", fit)
-    reason = marginal_refusal(specimen, fit)
-    assert reason is None or "marginal" in reason
-    with pytest.raises(oc.OrdcheckError, match=r"held.out"):
-        probabilities(fit, "held_out")
+    for level in "marginal", "held_out":
+        with pytest.raises(oc.OrdcheckError, match=f"{level} level is refused.*earlier responses"):
+            probabilities(fit, level)
 
 
 @pytest.mark.parametrize("container", [True, False], ids=["pm.Data", "constant"])

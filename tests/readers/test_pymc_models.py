@@ -1,7 +1,5 @@
 """`from_pymc` gives each model's true probabilities."""
 
-from contextlib import suppress
-
 import numpy as np
 import pytest
 from support.specimen import LEVELS, probabilities
@@ -20,30 +18,41 @@ def test_probabilities_match_the_formula(zoo, name, level):
     zoo.specimen(name).verify(level)
 
 
-@pytest.mark.parametrize("level", LEVELS)
-@pytest.mark.parametrize("name", structures.OPTIONAL)
-def test_unusual_models_are_right_or_refused(name, level):
-    with suppress(oc.OrdcheckError):
-        structures.OPTIONAL.specimen(name).verify(level)
+@pytest.mark.parametrize(
+    "name",
+    ["occasions_non_centred", "gaussian_process_over_visits", "zero_sum_visits_beside_subjects"],
+)
+def test_keywords_are_not_needed_where_one_grouping_is_random(name):
+    specimen = structures.ZOO.specimen(name)
+    specimen.verify("marginal", specimen.read())
 
 
 @pytest.mark.parametrize(
     "name",
     [
-        "occasions_non_centred",
         "occasions_centred_on_the_subject",
         "crossed_raters",
         "graded_response_items",
         "sites_enclosing_subjects",
         "random_walk_over_visits",
-        "gaussian_process_over_visits",
-        "zero_sum_visits_beside_subjects",
     ],
 )
-def test_leaving_out_the_keywords_never_changes_the_answer(name):
-    specimen = structures.ZOO.specimen(name)
-    with suppress(oc.OrdcheckError):
-        specimen.verify("marginal", specimen.read())
+def test_several_random_groupings_are_asked_about(name):
+    with pytest.raises(oc.OrdcheckError, match=r"several groupings.*subject="):
+        structures.ZOO.specimen(name).read()
+
+
+@pytest.mark.parametrize("level", LEVELS)
+@pytest.mark.parametrize("name", ["latent_classes", "responders", "custom_distribution"])
+def test_unusual_effects_are_integrated(name, level):
+    structures.UNUSUAL.specimen(name).verify(level)
+
+
+def test_a_random_walk_per_subject_has_only_the_conditional_level():
+    specimen = structures.UNUSUAL.specimen("random_walk_per_subject")
+    specimen.verify("conditional")
+    with pytest.raises(oc.OrdcheckError, match="RandomWalk distribution, which ties"):
+        probabilities(specimen.fit, "marginal")
 
 
 def test_levels_are_equal_without_effects():

@@ -32,16 +32,10 @@ def compiled_tails(link, x):
     return below, above
 
 
-def categories(link, predictor):
-    """Return the probabilities (..., category, node) of a predictor (..., 1, node)."""
-    return np.diff(ERRORS[link].cdf(CUTPOINTS[:, None] - predictor), axis=-2, prepend=0, append=1)
-
-
-def test_exp():
-    x = np.linspace(-40, 40, 1001)
-    np.testing.assert_allclose(compiled_exp(x), np.exp(x), rtol=1e-10)
-    far = np.linspace(-700, 700, 1001)
-    np.testing.assert_allclose(np.log(compiled_exp(far)), far, rtol=1e-4, atol=1e-12)
+@pytest.mark.parametrize(("size", "error"), [(40, 1e-10), (200, 1e-5), (700, 0.03)])
+def test_exp(size, error):
+    x = np.linspace(-size, size, 1001)
+    np.testing.assert_allclose(compiled_exp(x), np.exp(x), rtol=error)
 
 
 @each_link
@@ -81,28 +75,20 @@ def test_averages_over_two_copies_of_a_rule(link):
     np.testing.assert_allclose(out[0], (smoothed * weights).sum(axis=-1).mean(axis=-1), atol=bound)
 
 
-@each_link
-@pytest.mark.parametrize("leave_out", [False, True])
-def test_the_filter_is_bayes_rule(link, leave_out):
-    rng, n_visits, n_nodes = np.random.default_rng(1), 6, 9
-    predictor, y = rng.normal(size=(n_visits, 1, n_nodes)), rng.integers(5, size=n_visits)
-    prior, cutpoints = rng.dirichlet(np.ones(n_nodes)), CUTPOINTS.reshape(1, 1, 1, -1)
-    code, rows = links.LINK_CODES[link], np.arange(n_visits).reshape(1, 1, -1)
-    steps = np.full(n_visits, filtering.NEW_VISIT)
+def filtered(link, cutpoints, values, log_prior, occasion_weights, y, steps, leave_out):
+    """Run the filter on one draw and subject, with one copy of a rule."""
+    size, cutpoints = len(y), cutpoints.reshape(1, 1, 1, -1)
+    none, records = np.empty((0, 0, 0)), np.arange(size).reshape(1, 1, -1)
     out = filtering.Results(
-        np.empty((1, n_visits, 5)),
-        np.empty((0, 0, 0)),
-        np.empty((1, 1, 1)),
-        np.empty((0, 0, 0)),
-        *np.zeros((3, 1, 1)),
+        np.empty((1, size, 5)), none, np.empty((1, 1, 1)), none, *np.zeros((3, 1, 1))
     )
     filtering.condition(
-        filtering.Model(code, cutpoints, np.exp(-cutpoints), predictor[None, None]),
-        filtering.Nodes(np.log(prior)[None, None], 1, np.ones((1, 1)), np.zeros(n_nodes)),
+        filtering.Model(links.LINK_CODES[link], cutpoints, np.exp(-cutpoints), values[None, None]),
+        filtering.Nodes(log_prior[None, None], 1, occasion_weights[None], np.zeros(len(log_prior))),
         filtering.Histories(
             np.array([0]),
-            rows,
-            np.array([[n_visits]]),
+            records,
+            np.array([[size]]),
             y[None],
             steps,
             np.empty((0, 0)),
@@ -111,13 +97,38 @@ def test_the_filter_is_bayes_rule(link, leave_out):
         ),
         out,
     )
-    p = categories(link, predictor)
-    likelihood = p[np.arange(n_visits), y]
-    for j in range(n_visits):
-        seen = np.arange(n_visits) != j if leave_out else np.arange(n_visits) < j
-        expected = np.average(p[j], axis=1, weights=prior * likelihood[seen].prod(axis=0))
-        np.testing.assert_allclose(out.categories[0, j], expected, atol=1e-9)
-    assert out.log_likelihood.item() == pytest.approx(np.log(prior @ likelihood.prod(axis=0)))
+    return out.categories[0], out.log_likelihood.item()
+
+
+@pytest.mark.parametrize("link", [*LINKS, None])
+@pytest.mark.parametrize("last_cutpoint", [2.0, 80.0])
+@pytest.mark.parametrize("leave_out", [False, True])
+def test_the_filter_is_bayes_rule(link, last_cutpoint, leave_out):
+    """Six records in four visits and two occasions; 4 nodes for the subject, 3 for an occasion."""
+    rng = np.random.default_rng(1)
+    visit, occasion = np.array([0, 1, 1, 2, 2, 3]), np.array([0, 0, 0, 1, 1, 1])
+    visit = np.arange(6) if leave_out else visit
+    steps = np.where(np.diff(visit, prepend=-1), filtering.NEW_VISIT, filtering.SAME_VISIT)
+    steps[3] = filtering.NEW_OCCASION
+    own, inner = rng.dirichlet(np.ones(4)), rng.dirichlet(np.ones(3))
+    predictor, y = rng.normal(size=(6, 1, 12)), rng.integers(4, size=6)
+    cutpoints = np.append(CUTPOINTS[:-1], last_cutpoint)
+    cumulative = ERRORS[link or "logit"].cdf(cutpoints[:, None] - predictor)
+    p = np.diff(cumulative, axis=1, prepend=0, append=1)
+    log_prior = np.log(np.outer(own, inner)).ravel()
+    predicted, log_likelihood = filtered(
+        link, cutpoints, predictor if link else p, log_prior, inner, y, steps, leave_out
+    )
+
+    by_node = p.reshape(6, 5, 4, 3)
+    joint = np.stack(np.broadcast_arrays(by_node[..., None], by_node[..., None, :]))
+    joint = joint[occasion, np.arange(6)].reshape(6, 5, -1)  # over all three nodes at once
+    prior, likelihood = np.einsum("a,b,c->abc", own, inner, inner).ravel(), joint[np.arange(6), y]
+    for j in range(6):
+        seen = visit != visit[j] if leave_out else visit < visit[j]
+        expected = np.average(joint[j], axis=1, weights=prior * likelihood[seen].prod(axis=0))
+        np.testing.assert_allclose(predicted[j], expected, atol=1e-9)
+    assert log_likelihood == pytest.approx(np.log(prior @ likelihood.prod(axis=0)))
 
 
 def test_moved_nodes_have_the_weighted_mean_and_shape():

@@ -18,7 +18,9 @@ from ordcheck.stats.visits import Visits
 
 _TIME_BINS, _COVARIATE_BINS = 6, 4  # more cells would dilute the power of a test over all of them
 _MAX_GROUPS = 4  # a covariate with so few values is taken for arms, and crossed with time
-_ONE_RECORDS_WORTH = 1.5  # the population says about as much of a subject as this many records
+# The population says as much of a subject as this many records: the ratio of the logistic's
+# variance to that of a typical effect, with an SD of 1.5.
+_PRIOR_IN_RECORDS = 1.5
 # A location residual has a variance of up to 1/3, and a spread residual of up to 1/5. A sum needs
 # a few records' worth.
 _LEAST_LOCATION_VARIANCE, _LEAST_SPREAD_VARIANCE = 1.0, 0.5
@@ -31,7 +33,7 @@ class Variable:
     stratum: strata.Stratum
     trend: Array
     """Centred features (feature, record): the values, or a dummy for each level."""
-    shape: Array
+    trend_and_curvature: Array
     """The same, with the square of the values."""
 
     @classmethod
@@ -91,7 +93,7 @@ def unlearnt(features: Array, visits: Visits | None) -> Array:
     if visits is None:
         return bounded(features)
     seen = visits.earlier(np.ones(features.shape[-1]))
-    return bounded(features - visits.earlier(features) / (seen + _ONE_RECORDS_WORTH))
+    return bounded(features - visits.earlier(features) / (seen + _PRIOR_IN_RECORDS))
 
 
 def cell_test(hypothesis: Hypothesis, cells: CellFindings, records: Records) -> ResidualTest:
@@ -130,11 +132,11 @@ def _spread_test(hypothesis: Hypothesis, features: Array, cells: CellFindings) -
     )
 
 
-def overall_test(records: Records, learning: Visits | None) -> ResidualTest:
+def overall_test(records: Records, learnt_from: Visits | None) -> ResidualTest:
     """Test for a shift of all responses, which only records new to the posterior can show."""
     everyone = strata.Stratum("records", np.zeros(len(records), int), np.array(["all"]))
     hypothesis = Hypothesis("calibration in the large", "calibration", records.response, weight=10)
-    features = unlearnt(np.ones((1, len(records))), learning)
+    features = unlearnt(np.ones((1, len(records))), learnt_from)
     return _shift_test(hypothesis, features, CellFindings(records, [everyone]))
 
 
@@ -144,30 +146,31 @@ def time_variable(records: Records) -> Variable:
 
 
 def covariate_tests(
-    records: Records, names: Sequence[str], learning: Visits | None
+    records: Records, names: Sequence[str], learnt_from: Visits | None
 ) -> Iterator[ResidualTest]:
-    """Yield the tests by time and by each covariate; `learning` if predictions are sequential.
+    """Yield the tests by time and by each covariate.
 
-    The weights favour tests of few sums, which have the most power against the usual faults.
+    `learnt_from` is given if the predictions learn from earlier visits; see `unlearnt`. The
+    hypotheses' weights favour tests of few sums, which have most power against the usual faults.
     """
     time = time_variable(records) if records.time else None
     if time:
-        yield from _by_variable(records, time, "time", learning)
+        yield from _by_variable(records, time, "time", learnt_from)
     for name in names:
         variable = Variable.of(records, name)
-        yield from _by_variable(records, variable, "covariate", learning)
+        yield from _by_variable(records, variable, "covariate", learnt_from)
         if time and len(time.stratum) > 1 and 1 < records.column(name).nunique() <= _MAX_GROUPS:
-            yield from _by_time_and_group(records, time, variable.stratum, learning)
+            yield from _by_time_and_group(records, time, variable.stratum, learnt_from)
 
 
 def _by_variable(
-    records: Records, variable: Variable, kind: str, learning: Visits | None
+    records: Records, variable: Variable, kind: str, learnt_from: Visits | None
 ) -> Iterator[ResidualTest]:
     if len(variable.stratum) < 2:
         return
     name, cells = variable.stratum.name, CellFindings(records, [variable.stratum])
     shift = Hypothesis(f"residuals by {kind}", kind, name, weight=4)
-    yield _shift_test(shift, unlearnt(variable.shape, learning), cells)
+    yield _shift_test(shift, unlearnt(variable.trend_and_curvature, learnt_from), cells)
     anything = Hypothesis(f"residuals by {kind} and cutpoint", kind, name, weight=1)
     yield cell_test(anything, cells, records)
     if len(records.categories) > 2:
@@ -177,13 +180,13 @@ def _by_variable(
 
 
 def _by_time_and_group(
-    records: Records, time: Variable, groups: strata.Stratum, learning: Visits | None
+    records: Records, time: Variable, groups: strata.Stratum, learnt_from: Visits | None
 ) -> Iterator[ResidualTest]:
     name, cells = f"{records.time}, {groups.name}", CellFindings(records, [time.stratum, groups])
     contrasts = _centred(groups.codes == np.arange(1, len(groups))[:, None])
-    curves = (time.shape[:, None] * contrasts).reshape(-1, len(records))
+    curves = (time.trend_and_curvature[:, None] * contrasts).reshape(-1, len(records))
     shift = Hypothesis("residuals by time and group", "time", name, weight=1)
-    yield _shift_test(shift, unlearnt(curves, learning), cells)
+    yield _shift_test(shift, unlearnt(curves, learnt_from), cells)
     if len(records.categories) > 2:
         check = "proportional odds by time and group"
         spread = Hypothesis(check, "proportional odds", name, weight=0.5)

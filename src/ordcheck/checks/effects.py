@@ -12,7 +12,7 @@ from ordcheck.model.draws import Block
 from ordcheck.prediction import quadrature
 from ordcheck.stats.reference import chi_square
 
-_FREQUENCY = 1.7  # per SD: the even wave's troughs lie at 1.8 SDs, between the centre and the tails
+_FREQUENCY = 1.7  # per SD: puts the even wave's troughs at 1.5 SDs, between centre and tails
 _FARTHEST = 4  # SDs; the corrections to the waves would grow without bound
 _CENTRE = 0.5  # SDs from zero, for saying how the distribution differs
 _LEAST_SUBJECTS = 15  # for a sum over subjects to be near normal

@@ -80,7 +80,7 @@ class ResidualTest:
     hypothesis: Hypothesis
     residual: Residual
     features: Array | Callable[[BlockResiduals], Array]
-    """(feature, record), or a function giving (feature, draw, record); at most one in size."""
+    """(feature, record), or a function giving (feature, draw, record); each within [-1, 1]."""
     least_variance: float
     """A sum with less variance is too sparse for a normal approximation, and is left out."""
     slack: float = 0.0

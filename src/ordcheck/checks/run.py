@@ -33,9 +33,9 @@ from ordcheck.stats.visits import Visits
 TEST_DRAWS = 1000  # more would hardly move a p-value
 _LEAST_TEST_DRAWS = 400  # for a large problem, and for the test that does not decide
 _NODE_BUDGET = 10**9  # evaluations of the formula, some seconds' work, before draws are given up
-_COMPARISON_DRAWS = 100  # the scores by level are printed to three digits
+_COMPARISON_DRAWS = 100  # the scores by level only describe, and the held-out level is slow
 _VALIDITY_DRAWS = 20  # a response that the model rules out is ruled out at nearly every draw
-_LOG_IMPOSSIBLE = -600  # near the smallest probability that a float holds
+_LOG_IMPOSSIBLE = -600  # a probability under 1e-260 is zero for any practical purpose
 
 
 class Tested(NamedTuple):
@@ -109,14 +109,14 @@ def _residual_tests(
 ) -> list[ResidualTest]:
     records = fit.records
     visits = None if records.times is None else Visits(records.subject, records.times)
-    learning = visits if level == "sequential" and fit.integrated else None
-    tests = [*calibration_tests(records), *covariate_tests(records, names, learning)]
+    learnt_from = visits if level == "sequential" and fit.integrated else None
+    tests = [*calibration_tests(records), *covariate_tests(records, names, learnt_from)]
     if visits and visits.rank.any() and level != "marginal":
         tests += dependence_tests(records, visits, bool(fit.integrated))
     elif fit.population and not fit.integrated and len(records.subjects) < len(records):
         tests.append(exchangeable_test(records, random.record_rank))
     if fit.external:
-        tests.append(overall_test(records, learning))
+        tests.append(overall_test(records, learnt_from))
     return tests
 
 

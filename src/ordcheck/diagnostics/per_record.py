@@ -16,10 +16,9 @@ from ordcheck.diagnostics.per_draw import PerDraw
 from ordcheck.errors import OrdcheckError, require_choice
 from ordcheck.fit import Fit
 from ordcheck.model.draws import Block
-from ordcheck.prediction.given_records import SubjectLikelihood
+from ordcheck.prediction.levels import likelihood_of
 from ordcheck.prediction.probabilities import Level
 from ordcheck.prediction.randomness import QUANTILES, Randomness
-from ordcheck.prediction.tolerance import likelihood_tolerance
 from ordcheck.stats.residuals import at_or_below
 
 
@@ -59,7 +58,8 @@ def cumulative_probabilities(
     -------
     xarray.DataArray
         Dims chain, draw, obs, cutpoint. ``obs`` is the original row position, and ``cutpoint``
-        the category that it closes. ``attrs["integration_error"]`` bounds the error at every draw.
+        the category that it closes. ``attrs["integration_error"]`` is the largest error at any
+        draw, as estimated with a wide margin.
 
     Raises
     ------
@@ -225,9 +225,7 @@ def subject_log_likelihood(fit: Fit | Container, **options: Unpack[Options]) -> 
             f"The subject log-likelihood is refused: {analysis.fit.refusals['marginal']}"
         )
     array = PerDraw(analysis, records.response, {"subject": records.subjects})
-    likelihood = SubjectLikelihood(
-        analysis.fit, population, analysis.tolerance or likelihood_tolerance(analysis.fit)
-    )
+    likelihood = likelihood_of(analysis.fit, population, analysis.tolerance)
     result = array.filled(
         lambda block, out: np.copyto(out, likelihood.logs(block)), likelihood.cost
     )

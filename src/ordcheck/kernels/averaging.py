@@ -1,8 +1,8 @@
 """The compiled loops that average cumulative probabilities over the copies of a rule.
 
-Arrays are (draw, subject, visit, ...), and the small ones broadcast from axes of length one. Copy
-c of the rule has the nodes `bounds[c]` to `bounds[c + 1]`. Each loop writes the copies' mean to
-`out[draws[d], rows[d, s, v]]`, and raises `scatter[d, s]` to their sum of squared deviations.
+Arrays are (draw, subject, position, ...), and the small ones broadcast from axes of length one.
+Copy c of the rule has the nodes `bounds[c]` to `bounds[c + 1]`. Each loop writes the copies' mean
+to `out[draws[d], rows[d, s, v]]`, and keeps their largest sum of squared deviations in `scatter`.
 """
 
 import math
@@ -43,8 +43,8 @@ def average_exact(
     scatter: Array,
 ) -> None:
     """Average the link itself; or, without a link, the sums of the category probabilities."""
-    n_draws, n_subjects, n_visits, _, n_nodes = values.shape
-    size = n_subjects * n_visits * n_nodes
+    n_draws, n_subjects, n_positions, _, n_nodes = values.shape
+    size = n_subjects * n_positions * n_nodes
     shifted, below, above = np.empty(size), np.zeros(size), np.empty(size)
     copies = np.empty(len(bounds) - 1)
     for d in range(n_draws):
@@ -52,8 +52,8 @@ def average_exact(
         for k in range(out.shape[2]):
             for s in range(n_subjects):
                 cuts_s = broadcast(s, cutpoints.shape[1])
-                for v in range(n_visits):
-                    first = (s * n_visits + v) * n_nodes
+                for v in range(n_positions):
+                    first = (s * n_positions + v) * n_nodes
                     if link == NO_LINK:
                         for q in range(n_nodes):
                             lower = below[first + q] if k else 0.0
@@ -66,8 +66,8 @@ def average_exact(
                 apply_link(link, 0.0, shifted, below, above)
             for s in range(n_subjects):
                 weights_s = broadcast(s, weights.shape[1])
-                for v in range(n_visits):
-                    first = (s * n_visits + v) * n_nodes
+                for v in range(n_positions):
+                    first = (s * n_positions + v) * n_nodes
                     if n_nodes == 1:
                         out[draws[d], rows[rows_d, s, v], k] = min(below[first], 1.0)
                         continue
@@ -99,14 +99,14 @@ def average_smoothed(
     scatter: Array,
 ) -> None:
     """Average the tabulated link, which is itself averaged over a shift with some variance."""
-    n_draws, n_subjects, n_visits, _, n_nodes = values.shape
+    n_draws, n_subjects, n_positions, _, n_nodes = values.shape
     copies, last = np.empty(len(bounds) - 1), table.shape[1] - 1.001
     for d in range(n_draws):
         weights_d, rows_d = broadcast(d, len(weights)), broadcast(d, len(rows))
         for s in range(n_subjects):
             weights_s, cuts_s = broadcast(s, weights.shape[1]), broadcast(s, cutpoints.shape[1])
             variance_s = broadcast(s, variance.shape[1])
-            for v in range(n_visits):
+            for v in range(n_positions):
                 cuts_v, row = broadcast(v, cutpoints.shape[2]), rows[rows_d, s, v]
                 extra = variance[d, variance_s, broadcast(v, variance.shape[2])]
                 scale = 1 / math.sqrt(link_variance + extra)

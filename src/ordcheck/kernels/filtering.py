@@ -23,7 +23,7 @@ _FOLD_BELOW = 1e-100  # times FLOOR, this is still a float
 
 
 class Model(NamedTuple):
-    """The model at the nodes; the arrays broadcast to (draw, subject, visit, ...)."""
+    """The model at the nodes; the arrays broadcast to (draw, subject, position, ...)."""
 
     link: int
     cutpoints: Array
@@ -51,7 +51,7 @@ class Histories(NamedTuple):
     draws: Array
     """The batch's positions in the block of draws."""
     rows: Array
-    """Broadcasts to (draw, subject, visit): each subject's records, in order."""
+    """Broadcasts to (draw, subject, position): each subject's records, in order."""
     counts: Array
     """Broadcasts to (draw, subject): how many of those there are."""
     y: Array
@@ -60,8 +60,8 @@ class Histories(NamedTuple):
     """How each record follows the one before it."""
     uniforms: Array
     """Empty, or (draw of the block, record): picks a node for each record."""
-    first: int
-    """The first visit to predict."""
+    first_due: int
+    """The first position to predict; those before it are only conditioned on."""
     leave_out: bool
     """Whether a record is predicted from all the others, and not from the earlier ones."""
 
@@ -78,9 +78,9 @@ class Results(NamedTuple):
     weights: Array
     """(draw, subject, node), or empty: those that a next record would use."""
     scatter: Array
-    """Raised to the copies' sum of squared deviations in any cumulative probability."""
+    """The running maximum of the copies' sum of squared deviations in a prediction."""
     rim_share: Array
-    """Raised to the rim's share of the weights in any prediction."""
+    """The running maximum of the rim's share of the weights in any prediction."""
     final_rim_share: Array
     """The rim's share given all the records."""
 
@@ -112,14 +112,14 @@ def _rescale(weights: _Weights) -> float:
 
 
 @helper
-def _fold(weights: _Weights, n_inner: int) -> float:
+def _fold(weights: _Weights, n_occasion_nodes: int) -> float:
     """Move `recent` into the scale, except for how it varies with the occasion's effects."""
-    for start in range(0, len(weights.recent), n_inner):
+    for start in range(0, len(weights.recent), n_occasion_nodes):
         largest = 0.0
-        for q in range(start, start + n_inner):
+        for q in range(start, start + n_occasion_nodes):
             largest = max(largest, weights.recent[q])
         log_largest = math.log(largest)
-        for q in range(start, start + n_inner):
+        for q in range(start, start + n_occasion_nodes):
             weights.recent[q] /= largest
             weights.log_scale[q] += log_largest
     return _rescale(weights)
@@ -149,12 +149,12 @@ def _rests_on_floor(weights: _Weights, likelihood: Array) -> bool:
 @helper
 def _end_occasion(recent: Array, occasion_weights: Array, within: Array) -> None:
     """Average `recent` over the occasion's effects; `within` gets its ratio to that average."""
-    n_copies, n_inner = occasion_weights.shape
-    for start in range(0, len(recent), n_inner):
+    n_copies, n_occasion_nodes = occasion_weights.shape
+    for start in range(0, len(recent), n_occasion_nodes):
         copy, mean = start * n_copies // len(recent), 0.0
-        for r in range(n_inner):
+        for r in range(n_occasion_nodes):
             mean += occasion_weights[copy, r] * recent[start + r]
-        for r in range(n_inner):
+        for r in range(n_occasion_nodes):
             within[start + r] = recent[start + r] / mean
             recent[start + r] = mean
 
@@ -246,19 +246,19 @@ def _without_record(scale: Array, likelihood: Array, within_occasion: Array, out
 
 @kernel
 def condition(model: Model, nodes: Nodes, histories: Histories, out: Results) -> None:
-    """Predict each subject's records, from `first` on, given the earlier or all the others.
+    """Predict each subject's records, from `first_due` on, given the earlier or all the others.
 
     A response that is possible, but too improbable to weight the nodes by, counts as all the
     weight being on the rim: only wider nodes could help.
     """
     link, cutpoints, odds, values = model
-    n_draws, n_subjects, n_visits, _, n_nodes = values.shape
-    n_categories, n_inner = out.categories.shape[2], nodes.occasion_weights.shape[1]
-    goes_back = histories.leave_out and histories.first < n_visits
+    n_draws, n_subjects, n_positions, _, n_nodes = values.shape
+    n_categories, n_occasion_nodes = out.categories.shape[2], nodes.occasion_weights.shape[1]
+    goes_back = histories.leave_out and histories.first_due < n_positions
 
-    # The way back needs every visit's probabilities; otherwise one row is used again and again.
-    p = np.empty((n_visits if goes_back else 1, n_categories, n_nodes))
-    within_occasion = np.ones((n_visits if goes_back and n_inner > 1 else 1, n_nodes))
+    # The way back needs every record's probabilities; otherwise one row is used again and again.
+    p = np.empty((n_positions if goes_back else 1, n_categories, n_nodes))
+    within_occasion = np.ones((n_positions if goes_back and n_occasion_nodes > 1 else 1, n_nodes))
     work, means = np.empty((4, n_nodes)), np.empty((n_categories + 2, nodes.n_copies))
     weights = _Weights(np.empty(n_nodes), np.empty(n_nodes), np.empty(n_nodes))
     given_seen = np.empty(n_nodes)  # the weights given the records that a prediction may see
@@ -269,14 +269,14 @@ def condition(model: Model, nodes: Nodes, histories: Histories, out: Results) ->
         log_priors = nodes.log_weights[broadcast(d, len(nodes.log_weights))]
         for s in range(n_subjects):
             rows, n_records = histories.rows[layout, s], histories.counts[layout, s]
-            count = min(n_records, n_visits)
+            count = min(n_records, n_positions)
             log_divisor = _start(weights, log_priors[broadcast(s, len(log_priors))])
             scatter, rim_share, underflowed, impossible = 0.0, 0.0, False, False
 
             # Forwards: predict each record, then multiply the weights by its likelihood.
             for v in range(count):
                 row, kept = rows[v], broadcast(v, len(p))
-                is_due = v >= histories.first and not histories.leave_out
+                is_due = v >= histories.first_due and not histories.leave_out
                 if histories.steps[row] == NEW_OCCASION:
                     ended = within_occasion[broadcast(v - 1, len(within_occasion))]
                     _end_occasion(weights.recent, nodes.occasion_weights, ended)
@@ -296,7 +296,7 @@ def condition(model: Model, nodes: Nodes, histories: Histories, out: Results) ->
                             out.at_drawn_node[draw, row, k] = p[kept, k, node]
                 likelihood = p[kept, y[row]]
                 if _multiply(weights.recent, likelihood):
-                    log_divisor = _fold(weights, n_inner)
+                    log_divisor = _fold(weights, n_occasion_nodes)
                     if _rests_on_floor(weights, likelihood):
                         is_possible = _is_possible(link, cutpoints[place], y[row])
                         underflowed |= is_possible
@@ -305,7 +305,7 @@ def condition(model: Model, nodes: Nodes, histories: Histories, out: Results) ->
             # The stage may end inside a visit, whose other records must not see these.
             next_step = histories.steps[rows[count]] if count < n_records else NEW_OCCASION
             last_occasion = broadcast(count - 1, len(within_occasion))
-            if next_step == NEW_OCCASION and n_inner > 1:
+            if next_step == NEW_OCCASION and n_occasion_nodes > 1:
                 ended = within_occasion[last_occasion]
                 _end_occasion(weights.recent, nodes.occasion_weights, ended)
             if next_step != SAME_VISIT:
@@ -319,7 +319,7 @@ def condition(model: Model, nodes: Nodes, histories: Histories, out: Results) ->
 
             # Backwards, for the held-out level: take each record out of the weights in turn.
             if goes_back:
-                _fold(weights, n_inner)
+                _fold(weights, n_occasion_nodes)
                 occasion = last_occasion
                 for v in range(count - 1, -1, -1):
                     row, within = rows[v], within_occasion[occasion]

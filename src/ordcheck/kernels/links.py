@@ -32,7 +32,10 @@ _NORMAL_TAIL = _fit_normal_tail()
 
 @helper
 def exp(x: float) -> float:
-    """Return exp(x), for x clipped to 700 in size, as the 1024th power of a Taylor series."""
+    """Return exp(x), for x clipped to 700 in size, as the 1024th power of a Taylor series.
+
+    Its relative error is under 1e-10 up to 40 in size, 1e-5 up to 200, and 3% at the ends.
+    """
     x = min(max(x, -700.0), 700.0) * (1 / 1024)
     y = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x * (1 / 720))))))
     for _ in range(10):
@@ -84,7 +87,11 @@ def apply_link(link: int, cutpoint: float, predictor: Array, below: Array, above
 
 @helper
 def _logit_categories(odds: Array, predictor: Array, work: Array, p: Array) -> None:
-    """Fill p[category, node] from exp(-cutpoints): one exponential per node, no cancellation."""
+    """Fill p[category, node] from exp(-cutpoints): one exponential per node, no cancellation.
+
+    With F_k = 1 / (1 + odds_k e^x), the difference F_k - F_(k-1) is
+    (odds_(k-1) - odds_k) e^x F_(k-1) F_k.
+    """
     previous = odds[0]
     for q in range(len(predictor)):
         work[0, q] = exp(min(max(predictor[q], -_MODEST_PREDICTOR), _MODEST_PREDICTOR))

@@ -8,7 +8,7 @@ from ordcheck._typing import Array
 from ordcheck.kernels.compiling import broadcast, helper, kernel
 
 _WIDENING = 1.1  # a posterior's tails are longer than those of a normal with its variance
-_LEAST_SHRINKAGE = 0.15  # nodes cannot measure a spread far below their own spacing
+_LEAST_SCALE_RATIO = 0.15  # nodes cannot measure a spread far below their own spacing
 
 
 @helper
@@ -84,7 +84,7 @@ def move(
             for q in range(n_nodes):
                 own[q] *= 1 / total
             for i in range(size):
-                least[i] = _LEAST_SHRINKAGE * scales[d, s, i]
+                least[i] = _LEAST_SCALE_RATIO * scales[d, s, i]
             _centre(
                 nodes[broadcast(d, len(nodes)), broadcast(s, nodes.shape[1])], own, mean, centred
             )

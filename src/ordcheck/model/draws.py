@@ -12,6 +12,8 @@ import xarray as xr
 
 from ordcheck._typing import Array
 
+_TRIAL_DRAWS = 4
+
 
 class Block(dict[Hashable, Array]):
     """Some draws of the posterior: each variable as an array (draw, element)."""
@@ -58,6 +60,10 @@ class Draws:
     def spread(self, count: int) -> Array:
         """Return the positions of at most `count` evenly spaced draws."""
         return np.linspace(0, self.size - 1, min(count, self.size)).round().astype(int)
+
+    def trial_block(self) -> Block:
+        """Return a few draws at which to try a formula; a mistake in one shows at nearly any."""
+        return self.block(self.spread(_TRIAL_DRAWS))
 
     def parts(self, ids: Array) -> tuple[Array, dict[str, Any], Array]:
         """Return the arguments of a `Block` of draws, still lazy if the posterior is."""

@@ -43,7 +43,7 @@ class Program:
         return [values[i] for i in self._outputs]
 
     def bind(self, rows: Array) -> list[tuple[Hashable, Any]]:
-        """Look up the leaves' data and indices at a table of records, (subject, visit).
+        """Look up the leaves' data and indices at a table of records, (subject, position).
 
         An axis along which nothing changes is kept at length one, so that broadcasting spares
         the work: a subject's trajectory is solved once, not once per visit.
@@ -59,7 +59,7 @@ class Program:
         return bound
 
     def at(self, block: Block, bound: Sequence[tuple[Hashable, Any]]) -> list[Array]:
-        """Evaluate at some draws; results broadcast to (draw, subject, visit, node)."""
+        """Evaluate at some draws; results broadcast to (draw, subject, position, node)."""
         return self.run([_leaf_values(block, source, x) for source, x in bound])
 
     def table(self, block: Block, size: int) -> Array:

@@ -11,7 +11,7 @@ from ordcheck._typing import Array
 from ordcheck.model.algebra import continuous
 from ordcheck.model.evaluation import Program
 
-_FARTHEST = 7.5  # beyond this many SDs, a normal's probability rounds to one
+_FARTHEST = 7.5  # SDs: the probability is still 3e-14 short of one, so quantiles stay finite
 
 
 @continuous

@@ -36,7 +36,7 @@ _GOLDEN = (5**0.5 - 1) / 2
 
 
 def plot_effects(
-    fit: Fit | Container | xr.DataArray,
+    fit: Fit | Container | xr.DataArray | xr.Dataset,
     by: str | Sequence[str] | None = None,
     *,
     ci_prob: float | None = None,
@@ -72,6 +72,8 @@ def plot_effects(
         A row for each effect. The first column is the Q-Q plot, and the others the covariates.
     """
     envelope_prob = probability("envelope_prob", envelope_prob)
+    if isinstance(fit, xr.Dataset) and "effect_residual" in fit:  # as `load_dataset` returns it
+        fit = fit.set_coords(list(fit.keys() - {"effect_residual"}))["effect_residual"]
     result = upgraded_effects(result_of(fit, effect_residuals, "effect", given(**options)))
     result = result if "effect" in result.dims else result.expand_dims("effect")
     axes = _covariate_axes(result, by)

@@ -137,9 +137,7 @@ def plot_vpc(
     return panels.finish("proportion of records", (-0.04 * top, 1.12 * top))
 
 
-def _means(
-    fit: Any, keywords: dict[str, Any], report: Verdict | None
-) -> tuple[xr.Dataset, str]:
+def _means(fit: Any, keywords: dict[str, Any], report: Verdict | None) -> tuple[xr.Dataset, str]:
     """Return a summary's posterior means, and the variable that goes along x."""
     if not is_result(fit):
         if not keywords["by"]:

@@ -27,7 +27,7 @@ _HUGE = 1e150  # stands for an infinite predictor, which an infinite cutpoint wo
 
 @dataclass(frozen=True)
 class Panel:
-    """Records as a table (subject, visit); a short row repeats its last record."""
+    """Records as a table (subject, position), each subject's in order; a short row is padded."""
 
     rows: Array
     counts: Array
@@ -37,7 +37,7 @@ class Panel:
 
 @dataclass(frozen=True)
 class AtNodes:
-    """A formula at nodes; each array broadcasts to (draw, subject, visit, ...)."""
+    """A formula at nodes; each array broadcasts to (draw, subject, position, ...)."""
 
     cutpoints: Array
     values: Array
@@ -94,14 +94,14 @@ class Batch:
     draws: Array
     """Positions in the block."""
     rows: Array
-    """Broadcasts to (draw, subject, visit)."""
+    """Broadcasts to (draw, subject, position)."""
     counts: Array
     """Broadcasts to (draw, subject)."""
     inputs: list[Array]
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The numbers of draws, subjects and visits."""
+        """The numbers of draws, subjects and positions."""
         return len(self.draws), *self.rows.shape[1:]
 
     def split(self, n_nodes: int, limit: int = CACHED_VALUES) -> Iterator[Batch]:
@@ -131,10 +131,10 @@ class Batch:
         rows, counts = at_pairs(self.rows), at_pairs(self.counts)
         return Batch(self.evaluator, self.names, self.draws[draws], rows, counts, inputs)
 
-    def first(self, visits: int) -> Batch:
-        """Keep each subject's first visits."""
-        inputs = [x[:, :, :visits] if x.ndim == 4 else x for x in self.inputs]
-        return replace(self, rows=self.rows[..., :visits], inputs=inputs)
+    def first(self, count: int) -> Batch:
+        """Keep each subject's first records."""
+        inputs = [x[:, :, :count] if x.ndim == 4 else x for x in self.inputs]
+        return replace(self, rows=self.rows[..., :count], inputs=inputs)
 
     def at(self, nodes: Sequence[Array], log_weights: Array | None = None) -> AtNodes:
         """Evaluate at the nodes of a rule, or without weights at one given point per record."""
@@ -205,7 +205,7 @@ class Batch:
             )
 
     def describe(self, mask: Array) -> str:
-        """Name the draws and records in a mask (draw, subject, visit)."""
+        """Name the draws and records in a mask (draw, subject, position)."""
         mask, rows = np.broadcast_to(mask, self.shape), np.broadcast_to(self.rows, self.shape)
         names = self.names[np.unique(self.draws[mask.any(axis=(1, 2))])[:5]]
         draws = ", ".join(f"(chain {chain}, draw {draw})" for chain, draw in names)

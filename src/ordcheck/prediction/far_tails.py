@@ -15,7 +15,7 @@ _SHIFTS = quadrature.trapezoid(0.1, 761)
 
 @np.errstate(all="ignore")
 def log_categories(link_name: str | None, at_nodes: AtNodes) -> Array:
-    """Return the log probabilities at the nodes, (draw, subject, visit, category, node)."""
+    """Return the log probabilities at the nodes, (draw, subject, position, category, node)."""
     if link_name is None:
         return np.log(at_nodes.values.clip(0))
     link = LINKS[link_name]

@@ -40,8 +40,8 @@ from ordcheck.prediction.refinement import Errors, Plan, Refinement
 from ordcheck.prediction.sequences import Sequences
 
 _BEYOND_RIM = 0.5  # what lies beyond the rim moves a result by less than this share of its weight
-# Where an effect stops mattering, the copies agree on the predictions even if they all step over
-# a narrow edge or mode. They still differ in the likelihood, and this share of that error counts.
+# Copies that all step over a narrow edge or mode can agree on the predictions, but still differ in
+# the likelihood. So the error is at least this share of the log-likelihood's. Set by simulation.
 _UNRESOLVED = 0.06
 
 
@@ -61,7 +61,7 @@ class Filter:
         self.sequences = Sequences(fit, population, leave_out=target is not Target.SEQUENTIAL)
         self._evaluator = Evaluator(_with_matrix_product(population), fit.records)
         self._ladder = Ladder.of(population, conditioned=True)
-        self._new_block = partial(BlockFilter, self._ladder, self.sequences, target)
+        self._new_block_filter = partial(BlockFilter, self._ladder, self.sequences, target)
         self._refinement = Refinement(
             self._evaluator, self._ladder, fit.records.subject, tolerance, target.value
         )
@@ -69,7 +69,9 @@ class Filter:
 
         representative = self.sequences.representative
         distinct = self.sequences.of(np.unique(representative))
-        self._starts = self._refinement.starts(distinct, fit.draws, self._new_block)[representative]
+        self._starts = self._refinement.starts(distinct, fit.draws, self._new_block_filter)[
+            representative
+        ]
         self._distinct = self._refinement.plan(distinct, self._starts)
         self.cost = self._distinct.cost
 
@@ -79,7 +81,7 @@ class Filter:
 
     def run(self, block: Block) -> BlockFilter:
         """Condition on the observed responses; only representative subjects get results."""
-        results = self._new_block(block)
+        results = self._new_block_filter(block)  # the refinement calls it, and so fills it in
         self._errors[block.ids] = self._refinement.run(self._distinct, block, results).errors
         return results
 
@@ -87,7 +89,7 @@ class Filter:
         self, block: Block, y: Array | None = None, uniforms: Array | None = None
     ) -> BlockFilter:
         """Condition for a replicate, in which no subject can stand for another."""
-        results = self._new_block(block, y, uniforms)
+        results = self._new_block_filter(block, y, uniforms)
         self._refinement.run(self._everyone, block, results)
         return results
 
@@ -152,7 +154,7 @@ class BlockFilter:
 
     def __call__(self, batch: Batch, rule: SubjectRule) -> Errors:
         """Go through the records in stages, each on nodes placed by the stage before."""
-        n_draws, n_subjects, n_visits = batch.shape
+        n_draws, n_subjects, n_positions = batch.shape
         pairs = (n_draws, n_subjects)
         results = Results(
             categories=self.categories,
@@ -164,13 +166,13 @@ class BlockFilter:
             final_rim_share=np.zeros(pairs),
         )
         placement, left_behind, start = Placement.at_prior(self._ladder, rule), np.zeros(pairs), 0
-        *ends, _ = stages(self._ladder, n_visits)
+        *ends, _ = stages(self._ladder, n_positions)
         for end in ends:
             weights = np.empty((*pairs, len(rule)))
             self._stage(batch, placement, start, end, results._replace(weights=weights))
             placement, start = placement.moved(weights), end
             left_behind += placement.left_behind
-        self._stage(batch, placement, start, n_visits, results)
+        self._stage(batch, placement, start, n_positions, results)
 
         log_likelihood, likelihood_scatter = _pooled(results.log_likelihood)
         if self._target is Target.LIKELIHOOD:
@@ -206,7 +208,7 @@ class BlockFilter:
             y=self._y,
             steps=self._sequences.steps,
             uniforms=self._uniforms,
-            first=first_due,
+            first_due=first_due,
             leave_out=self._sequences.leave_out,
         )
         condition(model, nodes, histories, results)
@@ -232,7 +234,7 @@ def _with_matrix_product(population: Population) -> Population:
 
 
 def _matrix_product(*arrays: Array) -> Array:
-    """Multiply slopes (draw, subject, visit, 1) by as many nodes (draw, subject, 1, node)."""
+    """Multiply slopes (draw, subject, position, 1) by as many nodes (draw, subject, 1, node)."""
     slopes, nodes = arrays[: len(arrays) // 2], arrays[len(arrays) // 2 :]
     matrix = np.concatenate(np.broadcast_arrays(*slopes), axis=3)
     return matrix @ np.concatenate(np.broadcast_arrays(*nodes), axis=2)

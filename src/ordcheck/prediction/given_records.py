@@ -47,6 +47,7 @@ class SequentialLevel(_FilteredLevel):
 
     def __init__(self, fit: Fit, population: Population, tolerance: float) -> None:
         super().__init__(fit, population, tolerance, Target.SEQUENTIAL)
+        # Given the past, each visit's residuals have mean zero. So only its own records covary.
         visit = self._sequences.visit
         has_shared_visits = visit.max() + 1 < len(visit)
         self.units = visit if has_shared_visits else None

@@ -1,4 +1,4 @@
-"""What computes each level of a fit."""
+"""What computes each level of a fit, and its subjects' likelihood."""
 
 from __future__ import annotations
 
@@ -8,13 +8,14 @@ from ordcheck._threads import one_blas_thread
 from ordcheck.fit import Fit
 from ordcheck.model.population import Population
 from ordcheck.prediction.conditional import ConditionalLevel
-from ordcheck.prediction.given_records import HeldOutLevel, SequentialLevel
+from ordcheck.prediction.given_records import HeldOutLevel, SequentialLevel, SubjectLikelihood
 from ordcheck.prediction.marginal import MarginalLevel
 from ordcheck.prediction.probabilities import Level
-from ordcheck.prediction.tolerance import USUAL_TOLERANCE, marginal_tolerance
+from ordcheck.prediction.tolerance import USUAL_TOLERANCE, likelihood_tolerance, marginal_tolerance
 
 _PREPARED: WeakKeyDictionary[Fit, dict[tuple[str, float | None], Level]] = WeakKeyDictionary()
 """By name and tolerance. Preparing a level tries some draws, so it is kept as long as its fit."""
+_LIKELIHOODS: WeakKeyDictionary[Fit, dict[float, SubjectLikelihood]] = WeakKeyDictionary()
 
 
 def level_of(fit: Fit, name: str, tolerance: float | None = None) -> Level:
@@ -37,3 +38,11 @@ def _prepare(fit: Fit, name: str, tolerance: float | None) -> Level:
     if name == "sequential":
         return SequentialLevel(fit, population, tolerance or USUAL_TOLERANCE)
     return HeldOutLevel(fit, population, tolerance or USUAL_TOLERANCE)
+
+
+def likelihood_of(fit: Fit, population: Population, tolerance: float | None) -> SubjectLikelihood:
+    """Return what computes the subjects' likelihood."""
+    prepared, tolerance = _LIKELIHOODS.setdefault(fit, {}), tolerance or likelihood_tolerance(fit)
+    if tolerance not in prepared:
+        prepared[tolerance] = SubjectLikelihood(fit, population, tolerance)
+    return prepared[tolerance]

@@ -123,7 +123,8 @@ class Refinement:
             np.maximum.at(reached.errors, part.draws, np.where(done, error, 0).max(axis=1))
             if done.all():
                 continue
-            # Each test is negated, so that an error of NaN fails it.
+            # Widen a rule that is truncated, and else refine it. Do both if it is also coarse,
+            # unless the weight is piled on the rim. The negations make an error of NaN fail.
             wider = ~(truncation <= _TRUNCATION_SHARE * self.tolerance)
             coarse = ~(coarseness <= (1 - _TRUNCATION_SHARE) * self.tolerance)
             finer = ~wider | (coarse & ~(truncation > _PILED_ON_RIM))

@@ -17,7 +17,7 @@ from ordcheck._typing import Array
 from ordcheck.model.draws import Block, Draws
 
 Result = TypeVar("Result")
-_PROBABILITIES_PER_BLOCK = 5 * 2**17  # 5 MB, so that a block's arrays stay in the cache
+_PROBABILITIES_PER_BLOCK = 5 * 2**17  # 5 MB: little memory, yet Python's overhead does not show
 _NODES_PER_BLOCK = 2**24  # under a second of work, so that an interrupt is felt
 _MAX_DRAWS = 256  # so that a small problem still has a block for every core
 _PATIENCE = 1.0  # seconds of work before a progress bar appears

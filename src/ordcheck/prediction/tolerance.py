@@ -28,8 +28,8 @@ def likelihood_tolerance(fit: Fit) -> float:
 def tolerance_for_tests(fit: Fit) -> float:
     """Return an error in single probabilities that is small beside the error of their mean.
 
-    The bound is about that standard error. Actual errors fall to either side, and their root mean
-    square is a hundredth of it.
+    The bound is 0.5 / sqrt(N), the largest standard error of a proportion of N records. Actual
+    errors fall to either side, and their root mean square is a hundredth of it.
     """
     if _n_continuous_effects(fit) > 4:
         return 0.03  # quasi-random rules err to either side, and typically by a tenth of this

@@ -30,6 +30,8 @@ from ordcheck.readers.formula_effects import MvNormal, Normal, Quantity
 from ordcheck.readers.formula_names import FormulaNames
 from ordcheck.readers.new_records import ADD_TO_NEW_TABLE, UNSEEN_SUBJECTS
 
+_SIGN_DRAWS = 16  # a log SD that is mistaken for an SD may be negative at only some draws
+
 
 def from_arviz(
     idata: Container,
@@ -246,7 +248,7 @@ def _require_subject_level(roots: list[Expr], subject: Array, names: Sequence[st
 
 
 def _require_scales(scales: list[Expr], draws: Draws, size: int, names: Sequence[str]) -> None:
-    if not (Program(scales).table(draws.block(draws.spread(16)), size) >= 0).all():
+    if not (Program(scales).table(draws.block(draws.spread(_SIGN_DRAWS)), size) >= 0).all():
         raise OrdcheckError(
             f"The distribution of {listing(names)} has a negative or NaN standard deviation, or a "
             "covariance that is not positive definite. Check what random_effects names; for a log "

@@ -57,7 +57,7 @@ class FormulaNames:
     def values(self, nodes: Array) -> Array:
         """Return an array of expressions at a few draws and all records, (draw, record, ...)."""
         draws = self.draws()
-        table = Program(list(nodes.flat)).table(draws.block(draws.spread(4)), len(self._table))
+        table = Program(list(nodes.flat)).table(draws.trial_block(), len(self._table))
         return table.reshape(*table.shape[:2], *nodes.shape)
 
     def _variable(self, name: str) -> xr.DataArray:

@@ -147,7 +147,7 @@ def translate(
 
     def trial(name: str) -> xr.DataArray:
         used[name] = symbol(name)
-        program, block = Program(used[name].args), draws().block(draws().spread(2))
+        program, block = Program(used[name].args), draws().trial_block()
         return used[name].build(*program.at(block, program.bind(np.arange(size)[:, None])))
 
     with np.errstate(all="ignore"):
@@ -172,10 +172,10 @@ def translate(
 
 def _require_elementwise(outputs: list[Expr], draws: Draws, size: int, names: list[str]) -> None:
     """Refuse a formula in which a record's value depends on other records or draws."""
-    program, ids = Program(outputs), draws.spread(2)
-    whole = program.table(draws.block(ids), size)
+    program, block = Program(outputs), draws.trial_block()
+    whole = program.table(block, size)
     for row in {0, size // 2, size - 1}:
-        alone = program.at(draws.block(ids[:1]), program.bind(np.array([[row]])))
+        alone = program.at(block.take(np.array([0])), program.bind(np.array([[row]])))
         if not np.allclose(np.ravel(alone), whole[0, row], equal_nan=True):
             raise OrdcheckError(
                 f"A formula of {listing(names)} combines records or draws, as a mean or a maximum "
@@ -191,7 +191,7 @@ def expose_additive(root: Expr, effects: Sequence[Expr], draws: Draws, size: int
     """
     if not isinstance(getattr(root, "function", None), _Function):
         return root
-    block, rng = draws.block(draws.spread(3)), np.random.default_rng(0)
+    block, rng = draws.trial_block(), np.random.default_rng(0)
 
     def at(values: Mapping[Expr, float]) -> Expr:
         return expr.substitute([root], {e: expr.data(x) for e, x in values.items()})[0]

@@ -16,12 +16,15 @@ from scipy import special
 from ordcheck._threads import one_blas_thread
 from ordcheck._typing import Array
 
-FITTED_SHARE = 0.1
+LEAST_KEPT_SHARE = 0.1
 """A direction that keeps less than this share of its variance has been fitted by the model."""
 _BAND_SIMULATIONS = 4000  # fixes a 95% band's coverage to about 0.3 points
 _CERTAIN = 1e-12  # a smaller share of the largest variance is rounding: that sum cannot vary
+_LEADING_DIRECTIONS = 4  # those in which the draws differ most, and so their number matters most
+_LEAST_DRAWS_FOR_ESS = 8  # per chain; shorter ones show no autocorrelation
 _REDUNDANT = 1e-6  # a direction with less standardised variance only repeats the other sums
-_ALLOWANCE = 1.06  # real sums have longer tails than the normal, out where small p-values lie
+# Real sums have longer tails than the normal, out where small p-values lie. Set by simulation.
+_ALLOWANCE = 1.06
 
 
 def effective_draws(sums: Array) -> Array:
@@ -31,7 +34,7 @@ def effective_draws(sums: Array) -> Array:
     size = sums.shape[0] * sums.shape[1]
     varies = np.ptp(sums, axis=(0, 1)) > 1e-9
     ess = np.full(sums.shape[2], float(size))
-    if sums.shape[1] >= 8 and varies.any():
+    if sums.shape[1] >= _LEAST_DRAWS_FOR_ESS and varies.any():
         ess[varies] = array_stats.ess(sums[..., varies], chain_axis=0, draw_axis=1, method="mean")
     return np.fmin(ess, size)
 
@@ -44,8 +47,8 @@ class Reference:
     """(sum, direction): to independent directions with variance one under the model."""
     colour: Array
     """(sum, direction): back from them."""
-    share: Array
-    """What estimation leaves of each direction's variance."""
+    kept_share: Array
+    """What estimation leaves of each direction's variance; above one for new records."""
     ess: float
 
     @classmethod
@@ -61,7 +64,7 @@ class Reference:
         v_post = centred.T @ centred / max(n_draws - 1, 1)
         explained, turn = np.linalg.eigh(v_post)
 
-        leading = white @ turn[:, -4:]  # the directions in which the draws differ most
+        leading = white @ turn[:, -_LEADING_DIRECTIONS:]
         ess = float(np.median(effective_draws(leading))) if len(explained) else float(n_draws)
         monte_carlo = explained / ess  # the mean is of finitely many draws
         share = 1 + (explained if external else -explained) + monte_carlo
@@ -71,13 +74,13 @@ class Reference:
     def fitted(self) -> Array:
         """The share of each sum's variance that the model reproduces by construction."""
         by_direction = self.colour**2
-        left = by_direction @ self.share.clip(0, 1)
+        left = by_direction @ self.kept_share.clip(0, 1)
         return (1 - left / by_direction.sum(axis=1).clip(1e-300)).clip(0, 1)
 
     @one_blas_thread()
     def half_widths(self, skewness: Array, prob: float) -> tuple[Array, Array]:
         """Return how far below and above zero all the means fall at once, with some probability."""
-        factor = self.colour * np.sqrt(np.maximum(self.share, FITTED_SHARE))
+        factor = self.colour * np.sqrt(np.maximum(self.kept_share, LEAST_KEPT_SHARE))
         sd = np.sqrt((factor**2).sum(axis=1))
         # A fixed stream makes this an integral, like any other, and not a source of noise. The
         # symmetric root of the correlation is the one that rounding cannot turn or flip.
@@ -122,44 +125,47 @@ class ChiSquare:
     fitted_share: float
     """The share of the sums' variance that the model reproduces by construction."""
     partly_fitted: bool
-    """Whether the evidence lies mostly along directions that the model partly fits."""
+    """Whether the evidence lies mostly along directions that keep under half their variance."""
     ess: float
 
 
 def chi_square(sums: Array, v_rep: Array, *, external: bool) -> ChiSquare:
     """Test the sums (chain, draw, sum), leaving out the directions that the model has fitted.
 
-    The statistic is m' (V_rep - V_post)^-1 m for the posterior mean m. In the reference's
-    directions, that is the sum of m^2 / share.
+    The statistic is m' (V_rep - V_post)^-1 m for the posterior mean m, but for two corrections
+    below. In the reference's directions, that is the sum of m^2 over the ratio of m's variance to
+    V_rep's, `kept_share`.
     """
     reference = Reference.of(sums, v_rep, external=external)
-    ess, explained = reference.ess, np.abs(1 - reference.share)
-    fitted_share = float((1 - reference.share.clip(0, 1)).mean()) if len(explained) else 1.0
+    ratio, ess = reference.kept_share, reference.ess
+    fitted_share = float((1 - ratio.clip(0, 1)).mean()) if len(ratio) else 1.0
 
-    # The shares are estimated from the draws. Dividing by one that came out too small would cry
-    # wolf, so a direction must be clear of FITTED_SHARE by a standard error.
-    share_error = explained * np.sqrt(2 / ess)
-    is_free = reference.share - share_error > FITTED_SHARE
+    # All that sets a ratio apart from one is estimated from the draws. Dividing by a ratio that
+    # came out too small would cry wolf, so it must clear the least by a standard error.
+    estimated = np.abs(1 - ratio)
+    ratio_error = estimated * np.sqrt(2 / ess)
+    is_free = ratio - ratio_error > LEAST_KEPT_SHARE
     if not is_free.any():
         return ChiSquare(1.0, 0.0, 0, len(v_rep), fitted_share, False, ess)
-    share, explained, share_error = (x[is_free] for x in (reference.share, explained, share_error))
+    ratio, estimated, ratio_error = ratio[is_free], estimated[is_free], ratio_error[is_free]
 
-    # Inverting an estimated matrix overstates the inverse, by a share of variance / share^2. Twice
-    # that is made up for.
-    share_variance = explained * (explained + explained.sum()) / ess
-    share = share + 2 * share_variance / share
+    # The entries in row m of V_post have sampling variances that total v_m (v_m + sum v) / ess,
+    # for its diagonal v. That makes 1 / ratio too large by a factor of 1 + total / ratio^2. The
+    # ratio is raised by twice what would undo this, as the noise also lengthens the tail.
+    row_variance = estimated * (estimated + estimated.sum()) / ess
+    raised_ratio = ratio + 2 * row_variance / ratio
 
     mean = sums.mean(axis=(0, 1)) @ reference.whiten[:, is_free]
-    parts = mean**2 / (_ALLOWANCE * share)
+    parts = mean**2 / (_ALLOWANCE * raised_ratio)
     statistic, df = parts.sum(), len(parts)
     pvalue = float(special.chdtrc(df, statistic))
 
-    # By the delta method, the statistic has Monte Carlo variance from the means and the shares.
-    from_means = 4 * parts * explained / share / ess
-    from_shares = (parts * share_error / share) ** 2
-    error = np.sqrt((from_means + from_shares).sum())
+    # By the delta method, the statistic has Monte Carlo variance from the means and the ratios.
+    from_means = 4 * parts * estimated / raised_ratio / ess
+    from_ratios = (parts * ratio_error / raised_ratio) ** 2
+    error = np.sqrt((from_means + from_ratios).sum())
     lower, upper = special.chdtrc(df, [statistic + error, max(statistic - error, 0)])
 
-    partly_fitted = bool(parts[share < 0.5].sum() > statistic / 2)
+    partly_fitted = bool(parts[raised_ratio < 0.5].sum() > statistic / 2)
     mcse = float(upper - lower) / 2
     return ChiSquare(pvalue, mcse, df, len(v_rep), fitted_share, partly_fitted, ess)

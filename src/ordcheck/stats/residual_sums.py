@@ -59,7 +59,7 @@ class ResidualSums:
     weights: Weights
 
     def covariance(self, replicated_y: Array, units: Array | None) -> Array:
-        """Return V_rep. Records of the same unit are dependent; with `None`, no two are."""
+        """Return V_rep, summed over the draws. Only records of the same unit are dependent."""
         own = self.residuals.own_covariance(self.weights)
         if units is None:
             return own

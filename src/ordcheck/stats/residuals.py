@@ -37,7 +37,7 @@ def location_and_spread(cumulative: Array) -> tuple[Array, Array]:
     bounds[0], bounds[1:-1], bounds[-1] = 0, cumulative, 1
     lower, upper = bounds[:-1], bounds[1:]
     location = location_residual(lower, upper)
-    spread = location * (2 * location + 1) - 2 * lower * upper
+    spread = location * (2 * location + 1) - 2 * lower * upper  # the mean of 6 U^2 - 6 U + 1
 
     weighted = (upper - lower) * location
     variance = np.einsum("k...,k...->...", weighted, location)

@@ -302,11 +302,11 @@ def potential_on_a_fixed_effect(d=TRIAL):
     return logit_specimen(model, lambda p, b: frailty(d, p, b) + p.trend * d.t)
 
 
-# Models that may be refused, but not answered wrongly.
-OPTIONAL = Zoo()
+# Models at the edge of what can be integrated.
+UNUSUAL = Zoo()
 
 
-@OPTIONAL.add
+@UNUSUAL.add
 def latent_classes(d=TRIAL):
     with d.model() as model:
         share = pm.Dirichlet("share", np.ones(2), shape=2)
@@ -319,7 +319,7 @@ def latent_classes(d=TRIAL):
     return logit_specimen(model, eta, {"kind": d.subject_arm, "trend": [-1.0, 2.0]})
 
 
-@OPTIONAL.add
+@UNUSUAL.add
 def responders(d=TRIAL):
     with d.model() as model:
         responds = pm.Bernoulli("responds", pm.Beta("share", 2, 2), dims="patient")
@@ -332,7 +332,7 @@ def responders(d=TRIAL):
     return logit_specimen(model, eta, {"responds": d.subject_arm, "gain": 2.0})
 
 
-@OPTIONAL.add
+@UNUSUAL.add
 def random_walk_per_subject():
     d = Trial((3, 2, 3, 3, 1))
     with d.model(visit=range(3)) as model:
@@ -346,7 +346,7 @@ def random_walk_per_subject():
     return logit_specimen(model, eta, subject="patient")
 
 
-@OPTIONAL.add
+@UNUSUAL.add
 def custom_distribution(d=TRIAL):
     def shifted(scale, size):
         return pm.Exponential.dist(scale=scale, size=size) - scale
