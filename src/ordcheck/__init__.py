@@ -1,5 +1,7 @@
 """Posterior predictive checks for ordinal nonlinear mixed-effects models."""
 
+from importlib import metadata as _metadata
+
 from ordcheck.diagnostics.analysis import Options
 from ordcheck.diagnostics.calibration import calibration
 from ordcheck.diagnostics.dependence import serial_dependence
@@ -33,6 +35,8 @@ from ordcheck.readers.formula import from_arviz
 from ordcheck.readers.formula_effects import MvNormal, Normal
 from ordcheck.readers.pymc import from_pymc
 from ordcheck.report import Report, check
+
+__version__ = _metadata.version("ordcheck")
 
 __all__ = [
     "Fit",

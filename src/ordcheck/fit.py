@@ -9,6 +9,7 @@ from functools import cached_property
 from html import escape
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -22,6 +23,7 @@ from ordcheck.model.records import Ranks, Records
 
 LEVELS = ("conditional", "marginal", "sequential", "held_out")
 INTEGRATED_LEVELS = LEVELS[1:]
+_UNUSUAL_RESPONSES = 20  # outside the commonest category: no column matches so many by luck
 NO_MODEL = "there is no model to compare it with."
 
 
@@ -100,6 +102,18 @@ class Fit:
         """Refuse a level that cannot be computed."""
         if reason := self.refusal(level):
             raise OrdcheckError(f"The {level} level is refused: {reason}")
+
+    def require_no_response(self, by: Sequence[str]) -> None:
+        """Refuse to group records by their own response, which would make any model look wrong."""
+        records = self.records
+        is_beyond_luck = len(records) - np.bincount(records.y).max() >= _UNUSUAL_RESPONSES
+        recodings = set(self.design.response_columns if is_beyond_luck else ())
+        for name in by:
+            if name == records.response or name in recodings.difference(self.covariates):
+                raise OrdcheckError(
+                    f"by={name!r} is the response, or a recoding of it. Records that are chosen by "
+                    "their response differ from any model's predictions; leave it out."
+                )
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle the fields, by a pickler that can take a formula's lambdas."""

@@ -24,22 +24,23 @@ class Report(Verdict):
     Attributes
     ----------
     table : pandas.DataFrame
-        One row per test, strongest first. ``check``, ``kind``, ``variable`` and ``level`` name
-        it. ``pvalue`` is adjusted for the number of tests, with the Monte Carlo error ``mcse``;
+        One row per test, strongest first. ``check``, ``kind``, ``variable`` and ``level`` name it.
+        ``pvalue`` is adjusted for the number of tests, with the Monte Carlo error ``mcse``;
         ``raw_pvalue`` is not. ``finding`` is a sentence, about the place given by ``cutpoint``,
-        ``stratum`` and ``region``. ``df`` is 0 for a test without power, and ``fitted_share`` is
-        how much of the pattern the model reproduces by construction. ``status`` is "misfit", "no
-        misfit", or why the test has no power: "fitted by construction" or "too few records".
-        ``few_draws`` and ``borderline`` mark a test with too few effective draws, and one within
-        Monte Carlo error of `alpha`. A row for which ``decides`` is false is never ``flagged``,
-        whatever its status.
+        ``stratum`` and ``region``, which maps each variable to its lowest and highest value there
+        (for calibration, to the mean prediction). ``df`` counts the sums tested, and
+        ``fitted_share`` is how much of the pattern the model reproduces by construction. ``status``
+        is "misfit", "no misfit", or why the test has no power: "fitted by construction" or "too few
+        records". ``few_draws`` and ``borderline`` mark a test with too few effective draws, and one
+        within Monte Carlo error of `alpha`. A row for which ``decides`` is false is never
+        ``flagged``, whatever its status.
     levels : pandas.DataFrame
         As from `compare_levels`, at 100 draws.
     alpha : float
     level : str
         The level that the verdict rests on.
     notes : tuple of str
-        What limits the verdict.
+        What limits the verdict as a whole; what limits single tests is in `table`.
     fit : Fit
     """
 
@@ -86,15 +87,16 @@ def check(
     Raises
     ------
     OrdcheckError
-        If `by` names no column, or the model gives probabilities that are not valid.
+        If `by` names the response or no column, or the model's probabilities are not valid.
 
     Notes
     -----
     Each test takes a few weighted sums of residuals at every draw. With m their posterior mean,
-    V_rep their covariance under the model and V_post that across draws, it refers
-    m' (V_rep - V_post)^-1 m to a chi-square distribution, with the small corrections that the
-    manual's Methods page gives. Subtracting V_post allows for estimation, without which such a
-    test is conservative (Robins et al., 2000). The p-values are then adjusted as by Sidak (1967).
+    V_rep their covariance under the model and V_post that across draws, it refers m' (V_rep -
+    V_post)^-1 m to a chi-square distribution, with the small corrections that the manual's Methods
+    page gives. Subtracting V_post allows for estimation, without which such a test is conservative
+    (Robins et al., 2000). The p-values are then adjusted as by Sidak (1967), with unequal weights:
+    a test with the share w of `alpha` reports 1 - (1 - p)^(1 / w).
 
     References
     ----------

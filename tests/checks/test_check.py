@@ -153,3 +153,12 @@ def test_new_records_allow_for_the_posteriors_own_error():
 def test_refusals(keywords):
     with pytest.raises(oc.OrdcheckError):
         oc.check(pooled(), **keywords)
+
+
+@pytest.mark.parametrize("function", [oc.check, oc.calibration, oc.residual_summary])
+@pytest.mark.parametrize("name", ["y", "grade"])
+def test_records_are_not_grouped_by_their_own_response(function, name):
+    table = simulate(30, 3)
+    fit = exact_fit(table.assign(grade=table.y + 1))
+    with pytest.raises(oc.OrdcheckError, match="is the response"):
+        function(fit, by=name)

@@ -87,3 +87,9 @@ def test_the_page_of_a_pass_shows_the_usual_plots(report):
     shown = words(replace(report, table=report.table.assign(flagged=False)).plot())
     for name in "residuals by week", "calibration", "serial dependence", "effects":
         assert f"Not flagged: {name}" in shown
+
+
+def test_posterior_means_of_effects_are_refused():
+    means = oc.effect_residuals(trial_fit()).mean(["chain", "draw"])
+    with pytest.raises(oc.OrdcheckError, match="shrunk"):
+        oc.plot_effects(means)

@@ -51,6 +51,7 @@ def run_every_test(
 ) -> Tested:
     """Test at the sequential level if that can be computed, and else at the next best."""
     fit = analysis.fit
+    fit.require_no_response(by)
     names = [name for name in dict.fromkeys([*fit.covariates, *by]) if name != fit.records.time]
     level, obstacle = "sequential", fit.refusal("sequential")
     if not obstacle:

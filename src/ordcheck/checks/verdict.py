@@ -51,7 +51,7 @@ class Verdict:
         limited = {
             "No power, as the model fits them by construction": table["status"] == Status.FITTED,
             "No power, for want of records": table["status"] == Status.TOO_FEW_RECORDS,
-            "Too few effective draws support": table["few_draws"],
+            "Too few effective draws (sample more, or raise num_samples)": table["few_draws"],
             "Within Monte Carlo error of alpha": table["borderline"],
         }
         for lead, applies in limited.items():

@@ -75,6 +75,11 @@ def plot_effects(
     if isinstance(fit, xr.Dataset) and "effect_residual" in fit:  # as `load_dataset` returns it
         fit = fit.set_coords(list(fit.keys() - {"effect_residual"}))["effect_residual"]
     result = upgraded_effects(result_of(fit, effect_residuals, "effect", given(**options)))
+    if "draw" not in result.coords:
+        raise OrdcheckError(
+            "These effects have no draws. Their posterior means are shrunk, and would fall outside "
+            "the envelope of a correct model; pass the result of effect_residuals() as it is."
+        )
     result = result if "effect" in result.dims else result.expand_dims("effect")
     axes = _covariate_axes(result, by)
     if ci_prob is not None and not axes:

@@ -23,6 +23,10 @@ if TYPE_CHECKING:
 
 _WIDTH, _INDENT, _LINE_SPACING = 10.0, 0.015, 1.35  # inches; a share of that; font sizes
 _MOST_PICTURES = 5  # further findings are given in words, to keep it to one page
+_RINGS_AND_FLAGS = (
+    "A band covers one plot, and the p-values allow for all the tests, so a ringed point need not "
+    "be flagged."
+)
 
 
 @dataclass(frozen=True)
@@ -77,7 +81,7 @@ def plot_report(report: Verdict, *, random_seed: Seed = None, **options: Unpack[
     blocks: list[_Paragraph | Picture] = [_Paragraph(report.headline, 13, "bold", 0.15)]
     if report.passed:
         blocks.append(_Paragraph("Finding no misfit does not show that the model is right."))
-    blocks += map(_Paragraph, report.notes)
+    blocks += map(_Paragraph, [*report.notes, _RINGS_AND_FLAGS])
     for i, topic in enumerate(topics_of(report)):
         blocks += _sentences(topic)
         blocks += _illustration(report, topic, random_seed, options) if i < _MOST_PICTURES else []

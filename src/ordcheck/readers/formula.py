@@ -61,7 +61,8 @@ def from_arviz(
         are already looked up per record.
     random_effects : mapping
         For each effect, the name of its posterior SD, or a `Normal`; for a tuple of effects, or
-        one with a further dim, an `MvNormal`.
+        one with correlated components along a further dim, an `MvNormal`. With an SD the
+        components are independent, as for occasions in ``v.kappa.sel(occasion=v.occasion)``.
     cutpoints : str or callable
         A posterior variable or a formula, with one dim for the cutpoints. A variable may have a
         dim for the records too.

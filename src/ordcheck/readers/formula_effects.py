@@ -36,7 +36,7 @@ class Normal:
     ----------
     sd, mean : str, float or callable
         The name of a posterior variable, a number, or a formula ``lambda v: ...`` of posterior
-        variables and columns that are constant within a subject.
+        variables, other effects, and columns that are constant within a subject.
     """
 
     sd: Quantity
