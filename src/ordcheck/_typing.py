@@ -1,4 +1,4 @@
-"""The types that many modules share."""
+"""The types that many modules share, and the reading of `Names`."""
 
 from collections.abc import Sequence
 from typing import Any, Protocol
@@ -24,3 +24,10 @@ class InferenceData(Protocol):
 
 Container = InferenceData | xr.DataTree
 """What a sampler returns."""
+
+
+def as_names(names: Names) -> list[str]:
+    """Return one name, several or none as a list without repeats."""
+    if names is None:
+        return []
+    return list(dict.fromkeys([names] if isinstance(names, str) else names))

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
-from ordcheck._typing import Container, Seed
+from ordcheck._typing import Container, Seed, as_names
 from ordcheck.checks.run import levels_within_reach, run_every_test
 from ordcheck.checks.verdict import Verdict
 from ordcheck.diagnostics.analysis import Analysis, Options
-from ordcheck.diagnostics.strata import as_names
 from ordcheck.fit import Fit
 from ordcheck.plots.page import plot_report
 from ordcheck.stats.intervals import probability

@@ -11,7 +11,7 @@ from typing import Any, TypedDict, TypeVar
 import numpy as np
 import xarray as xr
 
-from ordcheck._typing import Array, Container, Names
+from ordcheck._typing import Array, Container, Names, as_names
 from ordcheck.errors import OrdcheckError, listing, require_choice
 from ordcheck.fit import LEVELS, Fit
 from ordcheck.model.draws import Block
@@ -103,7 +103,7 @@ class Analysis:
     def level_names(self, level: Names, default: Sequence[str] = LEVELS[:2]) -> list[str]:
         """Return the levels asked for; the sequential one stands in for a refused default."""
         if level is not None:
-            names = [level] if isinstance(level, str) else list(dict.fromkeys(level))
+            names = as_names(level)
             for name in names or [""]:
                 require_choice("level", name, LEVELS)
             return names

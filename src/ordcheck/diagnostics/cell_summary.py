@@ -12,11 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from ordcheck._typing import Array, Names, Seed
+from ordcheck._typing import Array, Names, Seed, as_names
 from ordcheck.diagnostics.analysis import SAMPLE_DIMS, Analysis
 from ordcheck.diagnostics.kinds import Kind
 from ordcheck.diagnostics.per_draw import require_memory
-from ordcheck.diagnostics.strata import as_names
 from ordcheck.errors import OrdcheckError
 from ordcheck.fit import Fit
 from ordcheck.model.draws import Block

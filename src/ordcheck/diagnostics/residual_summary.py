@@ -12,7 +12,7 @@ import numpy as np
 import xarray as xr
 from scipy import sparse
 
-from ordcheck._typing import Array, Container, Names, Seed
+from ordcheck._typing import Array, Container, Names, Seed, as_names
 from ordcheck.diagnostics import strata
 from ordcheck.diagnostics.analysis import Analysis, Options
 from ordcheck.diagnostics.cell_summary import (
@@ -105,7 +105,7 @@ def residual_summary(
     chosen = KINDS[kind](np.asarray(records.categories))
     width = float(_SMOOTH_WIDTH if smooth is True else smooth)
     if smooth:
-        cells = _smoothed_cells(analysis, strata.as_names(by), chosen, bins, width)
+        cells = _smoothed_cells(analysis, as_names(by), chosen, bins, width)
     else:
         cells = StrataCells(records, strata.stratify(records, by, bins), chosen)
     settings = Settings.of(analysis.fit, by, ci_prob, envelope_prob, random_seed)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ordcheck._typing import Array
+from ordcheck._typing import Array, as_names
 from ordcheck.diagnostics.analysis import require_count
 from ordcheck.errors import OrdcheckError, listing
 from ordcheck.model.records import Records
@@ -85,11 +85,6 @@ def storable(column: pd.Series) -> Array:
     if column.dtype.kind in "iuf" and column.hasnans:
         return column.to_numpy(float, na_value=np.nan)
     return column.to_numpy() if is_quantity(column) else np.array(list(map(str, column)))
-
-
-def as_names(by: str | Sequence[str] | None) -> list[str]:
-    """Return `by` as a list."""
-    return [] if by is None else list(dict.fromkeys([by] if isinstance(by, str) else by))
 
 
 def stratify(records: Records, by: str | Sequence[str] | None, bins: Bins = None) -> list[Stratum]:

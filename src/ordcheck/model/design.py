@@ -9,6 +9,7 @@ import pandas as pd
 
 from ordcheck._typing import Array
 from ordcheck.model.expressions import Data, Expr
+from ordcheck.model.records import Records
 
 _MOST_LINES = 12  # of inputs, so that a printed fit stays on one screen
 
@@ -24,6 +25,10 @@ class Derived:
     """Takes the table, each row's subject and each row's time."""
     part: int = 0
     """Tells apart the columns of one term, such as its dummies."""
+
+    def of(self, records: Records) -> pd.Series:
+        """Return its values for some records."""
+        return pd.Series(self.make(records.table, records.subject, records.times))
 
     def __str__(self) -> str:
         return self.description
@@ -82,9 +87,14 @@ class Input:
     is_lagged: bool = False
 
     @property
+    def data_name(self) -> str | None:
+        """The name under which the model holds it as data, if it has one."""
+        return self.leaf.name if isinstance(self.leaf, Data) else None
+
+    @property
     def named_column(self) -> str | None:
         """The column that it comes from, if the model itself names that column."""
-        name = self.leaf.name if isinstance(self.leaf, Data) else None
+        name = self.data_name
         return name if self.sources and self.sources[0].columns == (name,) else None
 
     def __str__(self) -> str:

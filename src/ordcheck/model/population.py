@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -35,6 +35,14 @@ class Population:
     def expressions(self) -> list[Expr]:
         """Everything that is evaluated for a new subject."""
         return [*self.formula.terms, *(p for variable in self.latents for p in variable.classes)]
+
+    def substitute(self, replacements: Mapping[Expr, Expr]) -> Population:
+        """Return the population with some nodes replaced, in its formula and its classes."""
+        latents = tuple(
+            replace(variable, classes=tuple(expr.substitute(variable.classes, replacements)))
+            for variable in self.latents
+        )
+        return Population(self.formula.substitute(replacements), latents, self.occasion)
 
     def units(self, variable: LatentVariable, subject: Array) -> Array:
         """Return numbers that are equal for the records that share a latent variable's value."""
@@ -97,13 +105,12 @@ def build_population(
         values = joint.distribution.draw(partial(new_latent, joint.per_occasion))
         drawn |= dict(zip(joint.fitted, values, strict=True))
 
-    chances = [p for variable in latents for p in variable.classes]
-    nodes = expr.walk([*formula.terms, *chances, *drawn.values()])
+    at_fitted = Population(formula, tuple(latents), occasion)
+    nodes = expr.walk([*at_fitted.expressions, *drawn.values()])
     respelled = {node: other for node in nodes if (other := respell(node)) is not node}
     replacements = _closure(respelled | drawn, [name for joint in effects for name in joint.names])
-    final = [replace(x, classes=tuple(expr.substitute(x.classes, replacements))) for x in latents]
-    population = Population(formula.substitute(replacements), tuple(final), occasion)
-    return population, {fitted: replacements[fitted] for fitted in drawn}
+    resolved = {fitted: replacements[fitted] for fitted in drawn}
+    return at_fitted.substitute(replacements), resolved
 
 
 def _closure(replacements: dict[Expr, Expr], names: Sequence[str]) -> dict[Expr, Expr]:

@@ -7,11 +7,10 @@ from typing import Any, Unpack
 
 import xarray as xr
 
-from ordcheck._typing import Array, Container, Names, Seed
+from ordcheck._typing import Array, Container, Names, Seed, as_names
 from ordcheck.checks.verdict import Verdict
 from ordcheck.diagnostics.analysis import Options
 from ordcheck.diagnostics.calibration import calibration
-from ordcheck.diagnostics.strata import as_names
 from ordcheck.fit import Fit
 from ordcheck.plots import facets
 from ordcheck.plots.flags import require_report

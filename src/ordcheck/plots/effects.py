@@ -10,12 +10,12 @@ import pandas as pd
 import xarray as xr
 from scipy.special import ndtri
 
-from ordcheck._typing import Array, Container
+from ordcheck._typing import Array, Container, as_names
 from ordcheck.diagnostics.analysis import Options
 from ordcheck.diagnostics.ecdf import envelope
 from ordcheck.diagnostics.effects import effect_residuals
 from ordcheck.diagnostics.stored import IN_MODEL, upgraded_effects
-from ordcheck.diagnostics.strata import MAX_LEVELS, as_names
+from ordcheck.diagnostics.strata import MAX_LEVELS
 from ordcheck.errors import OrdcheckError, listing
 from ordcheck.fit import Fit
 from ordcheck.plots import marks

@@ -8,11 +8,11 @@ from typing import Any, Unpack
 
 import xarray as xr
 
-from ordcheck._typing import Array, Container, Names, Seed
+from ordcheck._typing import Array, Container, Names, Seed, as_names
 from ordcheck.checks.verdict import Verdict
 from ordcheck.diagnostics.analysis import Analysis, Options
 from ordcheck.diagnostics.residual_summary import residual_summary
-from ordcheck.diagnostics.strata import Bins, as_names
+from ordcheck.diagnostics.strata import Bins
 from ordcheck.errors import OrdcheckError, require_choice
 from ordcheck.fit import Fit
 from ordcheck.plots import facets, marks

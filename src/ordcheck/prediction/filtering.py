@@ -21,7 +21,6 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from ordcheck._threads import one_blas_thread
 from ordcheck._typing import Array
 from ordcheck.fit import Fit
 from ordcheck.kernels.compiling import dense
@@ -35,7 +34,7 @@ from ordcheck.model.population import Population
 from ordcheck.prediction import far_tails
 from ordcheck.prediction.batches import Batch, Evaluator
 from ordcheck.prediction.ladder import Ladder, Resolution, SubjectRule
-from ordcheck.prediction.placement import Placement, stages
+from ordcheck.prediction.placement import Placement, moves
 from ordcheck.prediction.refinement import Errors, Plan, Refinement
 from ordcheck.prediction.sequences import Sequences
 
@@ -56,7 +55,6 @@ class Target(Enum):
 class Filter:
     """Conditions every subject of a fit, within a tolerance at every draw."""
 
-    @one_blas_thread()
     def __init__(self, fit: Fit, population: Population, tolerance: float, target: Target) -> None:
         self.sequences = Sequences(fit, population, leave_out=target is not Target.SEQUENTIAL)
         self._evaluator = Evaluator(_with_matrix_product(population), fit.records)
@@ -166,8 +164,7 @@ class BlockFilter:
             final_rim_share=np.zeros(pairs),
         )
         placement, left_behind, start = Placement.at_prior(self._ladder, rule), np.zeros(pairs), 0
-        *ends, _ = stages(self._ladder, n_positions)
-        for end in ends:
+        for end in moves(self._ladder, n_positions):
             weights = np.empty((*pairs, len(rule)))
             self._stage(batch, placement, start, end, results._replace(weights=weights))
             placement, start = placement.moved(weights), end

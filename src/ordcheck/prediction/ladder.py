@@ -16,7 +16,7 @@ from ordcheck.prediction import quadrature
 from ordcheck.prediction.quadrature import Points, Rule
 
 MAX_NODES = 2**19  # per subject and draw; beyond it a whole posterior would take days
-_MAX_LATTICE_DIMENSION = 4  # above it, Sobol points need fewer nodes
+MAX_LATTICE_DIMENSION = 4  # above it, Sobol points need fewer nodes
 # The first rule, in SDs of the population: the least that any tolerance in use could accept.
 _FIRST_SPACING, _FIRST_RADIUS, _FIRST_SOBOL_POWER = 1.25, 4.0, 6
 _GROWTH = 1.4  # of a lattice's number of nodes, at each step finer or wider
@@ -131,7 +131,7 @@ def _rule(ladder: Ladder, resolution: Resolution) -> SubjectRule | None:
         return None
 
     copies, occasion_weights = [], []
-    is_lattice = 0 < len(ladder.per_subject) <= _MAX_LATTICE_DIMENSION
+    is_lattice = 0 < len(ladder.per_subject) <= MAX_LATTICE_DIMENSION
     for copy in range(grid.n_copies):
         rng = np.random.default_rng([resolution.fineness, copy])
         subject, occasion = (grid.points(len(part), copy, rng) for part in parts)
@@ -143,7 +143,7 @@ def _rule(ladder: Ladder, resolution: Resolution) -> SubjectRule | None:
 
     rim, prior_beyond = np.zeros(len(rule)), 0.0
     for part in parts:
-        if 0 < len(part) <= _MAX_LATTICE_DIMENSION:
+        if 0 < len(part) <= MAX_LATTICE_DIMENSION:
             rim[np.linalg.norm(rule.nodes[list(part)], axis=0) > radius - _RIM] = 1
             prior_beyond += special.chdtrc(len(part), radius**2)
     effects, reach = rule.nodes[list(ladder.per_subject)], radius if is_lattice else np.inf
@@ -170,7 +170,7 @@ class _Grid:
         """
         rough = ladder.may_jump or (not ladder.is_linear and spacing < _ROUGH_SPACING)
         widest = max(len(ladder.per_subject), len(ladder.per_occasion))
-        slow = rough or widest > _MAX_LATTICE_DIMENSION
+        slow = rough or widest > MAX_LATTICE_DIMENSION
         interleaved = ladder.dimension <= 1 and not rough
         if not ladder.dimension:
             n_copies = 1
@@ -189,7 +189,7 @@ class _Grid:
 
     def size(self, dimension: int) -> int:
         """Return the number of nodes in a copy, for some of the variables."""
-        if dimension > _MAX_LATTICE_DIMENSION:
+        if dimension > MAX_LATTICE_DIMENSION:
             return 2**self.sobol_power
         return quadrature.ball_size(dimension, self.radius / self.spacing)
 
@@ -202,7 +202,7 @@ class _Grid:
         """Return one copy, for some of the variables."""
         if not dimension:
             return quadrature.POINT
-        if dimension > _MAX_LATTICE_DIMENSION:
+        if dimension > MAX_LATTICE_DIMENSION:
             return quadrature.sobol(dimension, self.sobol_power, rng)
         if self.interleaved:
             return quadrature.trapezoid(self.spacing, self.size(1), copy / self.n_copies)

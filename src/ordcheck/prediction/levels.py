@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from weakref import WeakKeyDictionary
 
 from ordcheck._threads import one_blas_thread
@@ -13,7 +14,12 @@ from ordcheck.prediction.marginal import MarginalLevel
 from ordcheck.prediction.probabilities import Level
 from ordcheck.prediction.tolerance import USUAL_TOLERANCE, likelihood_tolerance, marginal_tolerance
 
-_PREPARED: WeakKeyDictionary[Fit, dict[tuple[str, float | None], Level]] = WeakKeyDictionary()
+_INTEGRATED: dict[str, Callable[[Fit, Population, float], Level]] = {
+    "marginal": MarginalLevel,
+    "sequential": SequentialLevel,
+    "held_out": HeldOutLevel,
+}
+_PREPARED: WeakKeyDictionary[Fit, dict[tuple[str, float], Level]] = WeakKeyDictionary()
 """By name and tolerance. Preparing a level tries some draws, so it is kept as long as its fit."""
 _LIKELIHOODS: WeakKeyDictionary[Fit, dict[float, SubjectLikelihood]] = WeakKeyDictionary()
 
@@ -21,6 +27,10 @@ _LIKELIHOODS: WeakKeyDictionary[Fit, dict[float, SubjectLikelihood]] = WeakKeyDi
 def level_of(fit: Fit, name: str, tolerance: float | None = None) -> Level:
     """Return a level, or refuse it."""
     fit.require(name)
+    if name == "conditional" or not fit.population or not fit.population.latents:
+        name, tolerance = "conditional", 0.0  # without effects, all levels are this one
+    elif not tolerance:
+        tolerance = marginal_tolerance(fit) if name == "marginal" else USUAL_TOLERANCE
     prepared = _PREPARED.setdefault(fit, {})
     if (name, tolerance) not in prepared:
         prepared[name, tolerance] = _prepare(fit, name, tolerance)
@@ -28,18 +38,15 @@ def level_of(fit: Fit, name: str, tolerance: float | None = None) -> Level:
 
 
 @one_blas_thread()
-def _prepare(fit: Fit, name: str, tolerance: float | None) -> Level:
-    population = fit.population
-    if name == "conditional" or not population or not population.latents:
-        assert fit.fitted  # without effects, all levels are this one
+def _prepare(fit: Fit, name: str, tolerance: float) -> Level:
+    if name == "conditional":
+        assert fit.fitted
         return ConditionalLevel(Population(fit.fitted), fit.records)
-    if name == "marginal":
-        return MarginalLevel(fit, population, tolerance or marginal_tolerance(fit))
-    if name == "sequential":
-        return SequentialLevel(fit, population, tolerance or USUAL_TOLERANCE)
-    return HeldOutLevel(fit, population, tolerance or USUAL_TOLERANCE)
+    assert fit.population
+    return _INTEGRATED[name](fit, fit.population, tolerance)
 
 
+@one_blas_thread()
 def likelihood_of(fit: Fit, population: Population, tolerance: float | None) -> SubjectLikelihood:
     """Return what computes the subjects' likelihood."""
     prepared, tolerance = _LIKELIHOODS.setdefault(fit, {}), tolerance or likelihood_tolerance(fit)

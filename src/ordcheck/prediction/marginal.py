@@ -135,12 +135,12 @@ class MarginalLevel:
         is_smooth = not (ladder.may_jump or ladder.may_bend)
         if not (ladder.dimension and is_smooth and len(distinct) >= LEAST_RECORDS):
             return None
-        candidates = list(GaussShortcut.candidates(refinement, distinct, starts, self._plan.cost))
-        if candidates:
-            pilots = fit.draws.block(fit.draws.spread(PILOT_DRAWS))
-            reference, found = self._room(pilots), self._room(pilots)
-            self._on_lattices(pilots, reference, self._plan)
-        for shortcut in candidates:
+        pilots, reference = fit.draws.block(fit.draws.spread(PILOT_DRAWS)), None
+        for shortcut in GaussShortcut.candidates(refinement, distinct, starts, self._plan.cost):
+            if reference is None:  # often there is no candidate
+                reference = self._room(pilots)
+                self._on_lattices(pilots, reference, self._plan)
+            found = self._room(pilots)
             errors = shortcut.run(pilots, partial(self._average, out=found))
             gap = np.abs(found - reference).max()
             if max(errors.max(), _AUDIT_MARGIN * gap) <= refinement.tolerance / 2:

@@ -16,8 +16,8 @@ _SECOND_MOVE = 9  # at the earliest; from then on, whenever the records have dou
 _WORTH_A_MOVE = 1.25  # a move does not pay unless a quarter as many records again are to come
 
 
-def stages(ladder: Ladder, n_positions: int) -> list[int]:
-    """Return the numbers of records after which the nodes are moved, and last `n_positions`.
+def moves(ladder: Ladder, n_positions: int) -> list[int]:
+    """Return the numbers of records after which the nodes are moved.
 
     Each move costs another pass over the earlier records, which pays sooner in more dimensions.
     One effect that may have several modes is never moved: a fixed grid is affordable, and cannot
@@ -25,12 +25,12 @@ def stages(ladder: Ladder, n_positions: int) -> list[int]:
     """
     dimension = len(ladder.per_subject)
     if dimension == 0 or (dimension == 1 and not ladder.is_linear):
-        return [n_positions]
+        return []
     end, ends = _FIRST_MOVE[min(dimension, 3)], []
     while _WORTH_A_MOVE * end < n_positions:
         ends.append(end)
         end = max(2 * end, _SECOND_MOVE)
-    return [*ends, n_positions]
+    return ends
 
 
 @dataclass(frozen=True)

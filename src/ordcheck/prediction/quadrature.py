@@ -60,10 +60,13 @@ def gauss_hermite(dimension: int, order: int) -> Points:
     return product([_normalised(nodes[None], np.log(weights))] * dimension)
 
 
+def _ball_volume(dimension: int, radius: float) -> float:
+    return (np.pi * radius**2) ** (dimension / 2) / special.gamma(dimension / 2 + 1)
+
+
 def ball_size(dimension: int, radius: float) -> int:
     """Return the number of points that a lattice of unit density has in a ball."""
-    volume = (np.pi * radius**2) ** (dimension / 2) / special.gamma(dimension / 2 + 1)
-    return int(np.ceil(volume))
+    return int(np.ceil(_ball_volume(dimension, radius)))
 
 
 def trapezoid(spacing: float, size: int, shift: float = 0.0) -> Points:
@@ -86,8 +89,7 @@ def random_lattice(dimension: int, spacing: float, size: int, rng: np.random.Gen
 def _lattice(basis: Array, shift: Array, size: int) -> Points:
     """Return the points nearest to zero among basis @ (integers + shift), weighted as normal."""
     dimension = len(basis)
-    unit_ball = np.pi ** (dimension / 2) / special.gamma(dimension / 2 + 1)
-    radius = (size * abs(np.linalg.det(basis)) / unit_ball) ** (1 / dimension)
+    radius = (size * abs(np.linalg.det(basis)) / _ball_volume(dimension, 1)) ** (1 / dimension)
     reach = np.ceil(radius * np.linalg.norm(np.linalg.inv(basis), axis=1)).astype(int) + 1
     integers = np.indices(2 * reach).reshape(dimension, -1) - reach[:, None]
     nodes = basis @ (integers + shift[:, None])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ordcheck.fit import Fit
+from ordcheck.prediction.ladder import MAX_LATTICE_DIMENSION
 
 USUAL_TOLERANCE = 1e-3
 """A tenth of a percentage point: well below a probability's posterior SD."""
@@ -31,6 +32,6 @@ def tolerance_for_tests(fit: Fit) -> float:
     The bound is 0.5 / sqrt(N), the largest standard error of a proportion of N records. Actual
     errors fall to either side, and their root mean square is a hundredth of it.
     """
-    if _n_continuous_effects(fit) > 4:
+    if _n_continuous_effects(fit) > MAX_LATTICE_DIMENSION:
         return 0.03  # quasi-random rules err to either side, and typically by a tenth of this
     return float(np.clip(0.5 / np.sqrt(len(fit.records)), USUAL_TOLERANCE, 1e-2))

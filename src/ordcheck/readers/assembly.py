@@ -6,13 +6,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
-from ordcheck._typing import Array, Names
+from ordcheck._typing import Array, Names, as_names
 from ordcheck.errors import OrdcheckError
 from ordcheck.fit import Fit
 from ordcheck.model import expressions as expr
 from ordcheck.model.design import Derived, Design, Input
 from ordcheck.model.expressions import Data, Expr, Parameter
-from ordcheck.model.partitions import codes, count, determines, equivalent
+from ordcheck.model.partitions import count, determines, equivalent
 from ordcheck.model.records import Records
 from ordcheck.readers.infer import roles
 from ordcheck.readers.infer.columns import SourceFinder
@@ -80,7 +80,7 @@ def _known_names(
 ) -> list[str] | None:
     if given is None:
         return None
-    names = list(dict.fromkeys(map(str, [given] if isinstance(given, str) else given)))
+    names = as_names([str(name) for name in as_names(given)])
     for name in names:
         if name not in others:
             records.column(name, f"{keyword}= names")
@@ -157,18 +157,10 @@ def _with_tested_lags(
         ]
         return LagTest(records, item, [*(x.values for x in inputs), *ordered])
 
-    verdicts: dict[bytes, bool] = {}
-
     def is_lagged(found: Input) -> bool:
-        name = found.leaf.name if isinstance(found.leaf, Data) else None
-        if name in responses and not equivalent(found.values, records.y):
+        if found.data_name in responses and not equivalent(found.values, records.y):
             return True  # the graph itself reads the responses of other records
-        division = (
-            codes(found.values).tobytes() if count(found.values) <= 64 else found.values.tobytes()
-        )
-        if division not in verdicts:
-            verdicts[division] = test().finds_lag(found.values.astype(float))
-        return verdicts[division]
+        return test().finds_lag(found.values.astype(float))
 
     return [replace(found, is_lagged=is_lagged(found)) for found in inputs]
 
@@ -180,8 +172,8 @@ def _is_named_in(found: Input, names: Collection[str]) -> bool:
 def _name_of(found: Input) -> str:
     if found.sources and len(found.sources[0].columns) == 1:
         return found.sources[0].columns[0]
-    if isinstance(found.leaf, Data) and found.leaf.name:
-        return found.leaf.name
+    if found.data_name:
+        return found.data_name
     return f"what goes with {found.serves}" if found.serves else "a predictor"
 
 

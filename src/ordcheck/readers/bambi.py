@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
-from ordcheck._typing import Container
+from ordcheck._typing import Container, as_names
 from ordcheck.errors import OrdcheckError, listing
 from ordcheck.fit import Fit
 from ordcheck.model.partitions import equivalent
@@ -99,7 +99,7 @@ def from_bambi(
     if model.family.name != "bernoulli":
         categories = _labels(term, model.data, categories)
     if random_effects is not None:
-        listed = [random_effects] if isinstance(random_effects, str) else random_effects
+        listed = as_names(random_effects)
         random_effects = [f"{n}_offset" if f"{n}_offset" in graph.named_vars else n for n in listed]
     fit = read_model(
         idata,

@@ -96,11 +96,7 @@ def _rebind(population: Population, design: Design, records: Records) -> Populat
                 f"In the new table an occasion ({design.occasion}) is not one unbroken stretch of "
                 "its subject's visits, as all the fitted ones are."
             )
-    latents = tuple(
-        replace(variable, classes=tuple(expr.substitute(variable.classes, replacements)))
-        for variable in population.latents
-    )
-    return Population(population.formula.substitute(replacements), latents, occasion)
+    return replace(population.substitute(replacements), occasion=occasion)
 
 
 def _require_same_constants(design: Design, table: pd.DataFrame) -> None:

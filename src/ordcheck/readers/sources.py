@@ -11,6 +11,7 @@ from ordcheck._typing import Array
 from ordcheck.errors import OrdcheckError, listing
 from ordcheck.model.design import Column, Derived, Input, Source
 from ordcheck.model.expressions import Parameter
+from ordcheck.model.partitions import codes
 from ordcheck.model.records import Records
 from ordcheck.readers import tables
 
@@ -126,20 +127,17 @@ class InputMaker:
         size = len(self._records)
         fitted, new = np.zeros(len(source.offsets), int), np.zeros(size, int)
         for key, values in source.keys.items():
-            distinct, place = values.unique(), pd.factorize(values, use_na_sentinel=False)[0]
+            distinct, place = values.unique(), codes(values)
             found = tables.positions(self._column(key), distinct)
             fitted = fitted * len(distinct) + place
             new = np.where((new < 0) | (found < 0), -1, new * len(distinct) + found)
         return pd.Index(fitted).get_indexer(new)
 
     def _column(self, column: Column) -> pd.Series:
-        records = self._records
         if isinstance(column, str):
-            return records.table[column]
+            return self._records.table[column]
         if column not in self._derived:
-            self._derived[column] = pd.Series(
-                column.make(records.table, records.subject, records.times)
-            )
+            self._derived[column] = column.of(self._records)
         return self._derived[column]
 
     def _rows(self, mask: Array) -> str:

@@ -36,7 +36,7 @@ class SourceFinder:
     ) -> None:
         self._records, self._stated = records, stated
         self._columns = Candidates({n: records.table[n] for n in names}, records.subject, stated)
-        self._terms = Candidates({t: self._made(t) for t in terms}, records.subject, terms)
+        self._terms = Candidates({t: t.of(records) for t in terms}, records.subject, terms)
         self._derived: dict[Derived, Candidate] = {}
 
     def sources(self, x: Array, name: str | None, *, is_index: bool) -> tuple[Source, ...]:
@@ -65,10 +65,6 @@ class SourceFinder:
         terms = self._terms.plausible(x)
         found = _all(term.line(x, is_certain=True) or _two_valued(term, x) for term in terms)
         return min(found, key=lambda source: not source.is_copy, default=None)
-
-    def _made(self, column: Derived) -> pd.Series:
-        records = self._records
-        return pd.Series(column.make(records.table, records.subject, records.times))
 
     def _named(self, x: Array, name: str | None, is_index: bool) -> Source | None:
         if name not in self._records.table:
@@ -151,7 +147,7 @@ class SourceFinder:
 
     def _candidate(self, column: Derived) -> Candidate:
         if column not in self._derived:
-            made = Candidate(column, self._made(column), self._records.subject, False)
+            made = Candidate(column, column.of(self._records), self._records.subject, False)
             self._derived[column] = made
         return self._derived[column]
 

@@ -27,6 +27,7 @@ from ordcheck.model.partitions import (
     first_of_each,
     joint_codes,
     rank_within,
+    visit_numbers,
 )
 from ordcheck.model.records import Records
 
@@ -52,10 +53,19 @@ class LagTest:
         repeated = count(self._subject) < len(self._subject)
         orders = self._orders(item, [clock[self._sample] for clock in clocks]) if repeated else ()
         self._histories = [_History(*order, item, self._y) for order in orders]
+        self._verdicts: dict[bytes, bool] = {}
 
     def finds_lag(self, values: Array) -> bool:
-        """Tell whether earlier responses predict an input's values."""
-        x = values[self._sample]
+        """Tell whether earlier responses predict an input's values.
+
+        Inputs of few values that divide the records alike, as recodings do, are tested once.
+        """
+        division = (codes(values) if count(values) <= _MAX_VALUES else values).tobytes()
+        if division not in self._verdicts:
+            self._verdicts[division] = self._test(values[self._sample])
+        return self._verdicts[division]
+
+    def _test(self, x: Array) -> bool:
         if not self._histories or self._is_scheduled(x):
             return False
         if any(history.predicts(x) for history in self._histories):
@@ -97,11 +107,11 @@ class _History:
     """Records in series; those of one series at one time make a step, and share their past."""
 
     def __init__(self, series: Array, times: Array, item: Array, y: Array) -> None:
-        self._series, self._rank = series, rank_within(series, times)
-        self._step = np.unique(series * len(y) + self._rank, return_inverse=True)[1]
-        leaders, self._firsts = first_of_each(self._step), np.lexsort([self._rank, series])
-        self._firsts = self._firsts[first_of_each(series[self._firsts])]
+        self._series = series
+        self._step, self._rank = visit_numbers(series, times)
+        leaders = first_of_each(self._step)
         self._series_of_step, self._rank_of_step = series[leaders], self._rank[leaders]
+        self._firsts = leaders[self._rank_of_step == 0]
         self._steps_left = np.bincount(self._series_of_step)[series] - 1 - self._rank
         self._visit = joint_codes(
             [_levels(times if count(times) <= 50 else self._rank), item], len(y)
@@ -171,7 +181,7 @@ class _History:
     def _shifted(self, by_step: Array, lag: int | Array) -> Array:
         """Return each record's value some steps earlier, or NaN if there is no such step."""
         exists = (lag <= self._rank) & (-lag <= self._steps_left)
-        return np.where(exists, by_step.take(self._step - lag, mode="clip"), np.nan)
+        return np.where(exists, by_step.take(np.subtract(self._step, lag), mode="clip"), np.nan)
 
     def _mean_before(self, by_step: Array) -> Array:
         totals = pd.Series(by_step).groupby(self._series_of_step).cumsum().to_numpy()

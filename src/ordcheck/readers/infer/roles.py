@@ -68,7 +68,7 @@ def find_item(records: Records, inputs: Iterable[Array]) -> tuple[str | None, Ar
     columns = [(name, records.table[name]) for name in records.table]
     for name, values in [*columns, *((None, x) for x in inputs)]:
         if count(values) <= few_levels and count(joint_codes([visit, values], size)) > 0.98 * size:
-            return name, pd.factorize(values, use_na_sentinel=False)[0]
+            return name, codes(values)
     return None, pd.Series(visit).groupby(visit).cumcount().to_numpy()
 
 

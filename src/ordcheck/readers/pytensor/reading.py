@@ -12,6 +12,7 @@ from typing import Any
 import pymc as pm
 import xarray as xr
 
+from ordcheck._typing import as_names
 from ordcheck.errors import OrdcheckError, listing
 from ordcheck.fit import INTEGRATED_LEVELS, Fit
 from ordcheck.model.draws import Draws
@@ -134,7 +135,7 @@ def _the_model(model: Any) -> Any:
 def _listed(random_effects: Sequence[str] | None, free: Sequence[str]) -> list[str] | None:
     if random_effects is None:
         return None
-    names = [random_effects] if isinstance(random_effects, str) else list(random_effects)
+    names = as_names(random_effects)
     if unknown := [name for name in names if name not in free]:
         raise OrdcheckError(
             f"random_effects names {listing(unknown)}, but the free variables behind the response "
