@@ -26,6 +26,7 @@ def parse_options():
         help="groups or single designs (default: reported): %(choices)s",
     )
     parser.add_argument("--count", type=positive, help="data sets per design (default: 100-400)")
+    parser.add_argument("--first-seed", type=int, default=FIRST_SEED, help="tune below 1,000")
     parser.add_argument("--cache", type=Path, metavar="DIR", help="keep and reuse posteriors here")
     parser.add_argument("--workers", type=positive, default=1, help="number of processes")
     parser.add_argument("--sample-only", action="store_true", help="only fill the cache")
@@ -53,9 +54,8 @@ def summarize(name, design, outcomes):
     if design.right_kind and outcomes.flagged.any():
         right = outcomes.top_kind[outcomes.flagged] == design.right_kind
         row["Right kind first"] = share_with_error(right)
-    return row | {
-        peer: share_with_error(outcomes[peer].dropna()) for peer in outcomes.filter(like="ArviZ")
-    }
+    further = outcomes.filter(regex="ArviZ|Band")
+    return row | {name: share_with_error(further[name].dropna()) for name in further}
 
 
 def main():
@@ -65,7 +65,7 @@ def main():
     with ProcessPoolExecutor(options.workers) as pool:
         for name in names:
             design = DESIGNS[name]
-            seeds = range(FIRST_SEED, FIRST_SEED + (options.count or design.count))
+            seeds = range(options.first_seed, options.first_seed + (options.count or design.count))
             print(f"{name}: {len(seeds)} data sets", file=sys.stderr)
             outcomes = pd.DataFrame(pool.map(partial(run_data_set, design, options), seeds))
             if not options.sample_only:

@@ -10,18 +10,10 @@ import pandas as pd
 import ordcheck as oc
 
 from .fits import fitted
-from .runs import FIRST_SEED
+from .runs import FIRST_SEED, inside
 from .tables import markdown, share_with_error
 
 LEVELS = ["conditional", "marginal", "sequential"]
-DRAWS = ("chain", "draw")
-
-
-def inside(summary):
-    """Tell, by level, whether the band holds the whole mean residual curve."""
-    mean, band = summary.residual.mean(DRAWS), summary.simultaneous_band
-    outside = (mean < band.sel(ci_bound="lower")) | (mean > band.sel(ci_bound="upper"))
-    return ~outside.any([dim for dim in outside.dims if dim != "level"]).to_series()
 
 
 def measure(design, cache, seed):

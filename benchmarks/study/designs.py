@@ -6,6 +6,7 @@ the latent value eta + error, so that P(y <= k) = P(error <= cutpoint_k - eta).
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from zlib import crc32
 
 import numpy as np
@@ -55,6 +56,8 @@ class Design:
     by: str | None = None
     external: bool = False
     peers: bool = False
+    bands: bool = False
+    """Whether to see if the default population-level bands hold."""
 
 
 # Building blocks. Rows are sorted by subject, then by visit.
@@ -98,12 +101,37 @@ def base(trial, rng):
     return with_response(trial, table, base_latent(trial, table, rng))
 
 
-def dropout(trial, rng):
-    """Subjects leave after a visit with a chance of 3% (lowest category) to 35% (highest)."""
-    table = base(trial, rng)
-    leaves = rng.random(len(table)) < expit(-3.6 + table.y)
+def until_leaving(table, chance, rng):
+    """Let subjects leave after each visit with some chance; `left` is -1 at the final visit."""
+    leaves = pd.Series(rng.random(len(table)) < chance)
     earlier_exits = leaves.groupby(table.subject).cumsum() - leaves
+    table = table.assign(left=np.where(table.t == 1, -1, leaves))
     return table[earlier_exits == 0].reset_index(drop=True)
+
+
+def leaving(generate, chances):
+    """Return a generator whose subjects leave with a chance for each last response."""
+    return partial(with_dropout, generate, chances)
+
+
+def with_dropout(generate, chances, trial, rng):
+    table = generate(trial, rng)
+    return until_leaving(table, np.take(chances, table.y), rng).drop(columns="left")
+
+
+def irregular(trial, rng):
+    """Let visits stray by up to 40% of their spacing, and be missed 15% of the time."""
+    table = schedule(trial)
+    table["t"] += (table.t > 0) * rng.uniform(-0.4, 0.4, len(table)) / (trial.visits - 1)
+    table = with_response(trial, table, base_latent(trial, table, rng))
+    return table[(table.t == 0) | (rng.random(len(table)) > 0.15)].reset_index(drop=True)
+
+
+def joint(trial, rng):
+    """Let subjects leave with the log odds b - 2.5, whatever their responses."""
+    table, b = schedule(trial), trial.sd * normal_per_subject(trial, rng)
+    table = with_response(trial, table, trend(table) + b + rng.logistic(size=len(table)))
+    return until_leaving(table, expit(b - 2.5), rng)
 
 
 def lagged(trial, rng):
@@ -194,14 +222,28 @@ OTHER_FAULTS = {bimodal_effects: "effects", wrong_link: "calibration"}
 
 BASE = Trial("base", base)
 OTHER_CORRECT_TRIALS = [
-    Trial("dropout", dropout),
-    Trial("lagged", lagged, Model((*BASE_MODEL.terms, "previous")), cutpoints=(-1.0, 0.5, 2.0)),
     Trial("large_sd", base, sd=2.0),
     Trial("few_subjects", base, subjects=20),
     Trial("rare_category", base, cutpoints=(-1.5, 0.5, 6.1)),
     Trial("nonlinear", emax, Model(("t",), emax=True), cutpoints=(0.0, 1.5, 3.0)),
     Trial("wide", wide, Model((*BASE_MODEL.terms, "age")), cutpoints=(-2.0, -0.7, 0.6, 1.9, 3.2)),
 ]
+MILD, HEAVY = (0.01, 0.02, 0.04, 0.08), (0.02, 0.05, 0.2, 0.45)
+MARKOV = Trial("lagged", lagged, Model((*BASE_MODEL.terms, "previous")), cutpoints=(-1.0, 0.5, 2.0))
+HEAVY_DROPOUT = Trial("heavy_dropout", leaving(base, HEAVY), subjects=250, sd=2.0)
+TRIALS_WITH_HISTORIES = [
+    MARKOV,
+    Trial("mild_dropout", leaving(base, MILD)),
+    HEAVY_DROPOUT,
+    Trial("irregular_dropout", leaving(irregular, HEAVY), subjects=150),
+    replace(
+        MARKOV, name="absorbing", generate=leaving(lagged, (0, 0, 0, 1)), cutpoints=(-1.0, 1.0, 4.0)
+    ),
+    Trial("joint", joint, replace(BASE_MODEL, joint=True), subjects=150),
+]
+CURVED_WITH_DROPOUT = replace(
+    HEAVY_DROPOUT, name="curved_with_dropout", generate=leaving(curved_trend, HEAVY)
+)
 TUNING_BASE = Trial(
     "tuning_base", base, subjects=70, visits=8, cutpoints=(-1.6, -0.2, 1.0, 2.4), sd=1.1
 )
@@ -215,10 +257,12 @@ def fault_designs(trial, faults, prefix="", peers=False):
 REPORTED = {
     "base": Design(BASE, 400, peers=True),
     **{trial.name: Design(trial, 200) for trial in OTHER_CORRECT_TRIALS},
+    **{trial.name: Design(trial, 200, bands=True) for trial in TRIALS_WITH_HISTORIES},
     "external": Design(BASE, 200, external=True),
     "no_time": Design(BASE, 200, time=None),
     **fault_designs(BASE, MAIN_FAULTS, peers=True),
     **fault_designs(BASE, OTHER_FAULTS),
+    "curved_with_dropout": Design(CURVED_WITH_DROPOUT, 100, "time", bands=True),
     "omitted_covariate": Design(
         Trial("omitted_covariate", omitted_covariate), 100, "covariate", by="age"
     ),

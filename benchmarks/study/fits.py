@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from types import SimpleNamespace
 from zlib import crc32
 
 import numpy as np
@@ -12,7 +13,12 @@ import ordcheck as oc
 from .designs import DESIGNS
 from .sampler import sample
 
-TRAILING_DIMS = {"cutpoints": ("cutpoint",), "b": ("subject",), "u": ("subject",)}
+TRAILING_DIMS = {
+    "cutpoints": ("cutpoint",),
+    "b": ("subject",),
+    "u": ("subject",),
+    "hazard": ("term",),
+}
 
 
 def fitted(design, seed, cache=None):
@@ -20,6 +26,9 @@ def fitted(design, seed, cache=None):
     design = DESIGNS[design] if isinstance(design, str) else design
     trial = design.trial
     table, draws = sampled(trial, seed, cache)
+    if trial.model.joint:
+        graph = joint_graph(trial, table)
+        return oc.from_pymc(to_datatree(draws, table), graph, data=table, time="t", dropout="left")
     fit = oc.from_arviz(
         to_datatree(draws, table),
         response="y",
@@ -30,6 +39,23 @@ def fitted(design, seed, cache=None):
         time=design.time,
     )
     return fit.with_data(trial.simulate_other_subjects(seed)) if design.external else fit
+
+
+def joint_graph(trial, table):
+    """Write the joint model in PyMC, since only `from_pymc` reads a model's own hazard."""
+    import pymc as pm
+
+    at_risk, model = table[table.left >= 0], trial.model
+    with pm.Model(coords={"subject": range(trial.subjects)}) as graph:
+        b = pm.Normal("b", 0, pm.HalfNormal("sd_b"), dims="subject")
+        v = {name: pm.Normal(name) for name in model.coefficients} | {"b": b[table.subject.values]}
+        eta = model.predictor(SimpleNamespace(**v, **{name: table[name].values for name in table}))
+        cutpoints = pm.Normal("cutpoints", shape=trial.categories - 1)
+        pm.OrderedLogistic("y", eta, cutpoints, observed=table.y, compute_p=False)
+        hazard = pm.Normal("hazard", shape=2)
+        log_odds = hazard[0] + hazard[1] * b[at_risk.subject.values]
+        pm.Bernoulli("left", logit_p=log_odds, observed=at_risk.left)
+    return graph
 
 
 def sampled(trial, seed, cache=None):

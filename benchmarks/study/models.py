@@ -11,11 +11,13 @@ class Model:
     """A random intercept `b`, linear terms, and optionally an Emax curve in `dose`.
 
     A term is a column, or a product of columns such as ``"arm:t"``. The Emax curve has a
-    log-normal ED50, ``ed50 * exp(u)``.
+    log-normal ED50, ``ed50 * exp(u)``. A joint model also has the column `left`, with the log
+    odds ``hazard[0] + hazard[1] * b`` at every visit but the final one.
     """
 
     terms: tuple[str, ...]
     emax: bool = False
+    joint: bool = False
 
     @property
     def coefficients(self):

@@ -20,8 +20,30 @@ def run_data_set(design, options, seed):
 
 
 def check_outcome(design, seed, cache):
-    report = oc.check(fitted(design, seed, cache), by=design.by, alpha=ALPHA, progressbar=False)
-    return {"flagged": not report.passed, "top_kind": report.table["kind"].iloc[0]}
+    fit = fitted(design, seed, cache)
+    report = oc.check(fit, by=design.by, alpha=ALPHA, progressbar=False)
+    outcome = {"flagged": not report.passed, "top_kind": report.table["kind"].iloc[0]}
+    return outcome | (band_outcomes(fit, seed) if design.bands else {})
+
+
+def band_outcomes(fit, seed):
+    """Tell whether the bands hold at the default population level, and at the marginal one."""
+    options = {"random_seed": seed, "progressbar": False}
+    by_time = inside(oc.residual_summary(fit, ["t", "arm"], **options))
+    marginal = oc.residual_summary(fit, ["t", "arm"], level="marginal", **options)
+    return {
+        "Band: level is on_study": by_time.index[-1] == "on_study",
+        "Band: time and arm": by_time.iloc[-1],
+        "Band: calibration": inside(oc.calibration(fit, **options)).iloc[-1],
+        "Band: marginal, time and arm": inside(marginal.expand_dims("level")).iloc[-1],
+    }
+
+
+def inside(summary):
+    """Tell, by level, whether the band holds the whole mean residual curve."""
+    mean, band = summary.residual.mean(("chain", "draw")), summary.simultaneous_band
+    outside = (mean < band.sel(ci_bound="lower")) | (mean > band.sel(ci_bound="upper"))
+    return ~outside.any([dim for dim in outside.dims if dim != "level"]).to_series()
 
 
 def peer_outcomes(trial, seed, cache):

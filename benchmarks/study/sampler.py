@@ -1,11 +1,12 @@
 """Hamiltonian Monte Carlo for the study's models, fast enough for thousands of fits.
 
-Priors: ordered Normal(0, 5) cutpoints; Normal(0, 5) coefficients and emax; HalfNormal(2.5) sd_b;
-HalfNormal(1) sd_u; LogNormal(log 20, 1) ed50.
+Priors: ordered Normal(0, 5) cutpoints; Normal(0, 5) coefficients, emax and hazard;
+HalfNormal(2.5) sd_b; HalfNormal(1) sd_u; LogNormal(log 20, 1) ed50.
 
 A position holds, in order: the first cutpoint and the log gaps to the next; the coefficients;
 log sd_b and the raw b; and with an Emax curve emax, log ed50, a signed sd_u and the standard
-normal u / sd_u. The sign spares the sampler the long left tail of log sd_u.
+normal u / sd_u. The sign spares the sampler the long left tail of log sd_u. A joint
+model ends in the hazard's two coefficients instead.
 """
 
 from typing import NamedTuple
@@ -34,6 +35,7 @@ class Records(NamedTuple):
     subject: np.ndarray
     terms: np.ndarray  # term, record
     dose: np.ndarray  # empty without an Emax curve
+    left: np.ndarray  # empty unless the model is joint; -1 at the final visit
     n_cutpoints: int
     n_subjects: int
 
@@ -46,6 +48,7 @@ def sample(model, table, categories, rng):
         subject=subject,
         terms=np.array(model.term_values(table), dtype=float),
         dose=np.array(table.dose if model.emax else [], dtype=float),
+        left=np.array(table.left if model.joint else [], dtype=np.int64),
         n_cutpoints=categories - 1,
         n_subjects=len(labels),
     )
@@ -69,7 +72,7 @@ def warm_up(records, rng):
 def initial_position(records, rng):
     size = records.n_cutpoints + len(records.terms) + 1 + records.n_subjects
     if not records.dose.size:
-        return 0.3 * rng.normal(size=size)
+        return 0.3 * rng.normal(size=size + 2 * bool(records.left.size))
     q = 0.3 * rng.normal(size=size + 3 + records.n_subjects)
     q[size : size + 3] += [1.0, LOG_ED50_PRIOR_MEAN, 0.5]
     return q
@@ -89,6 +92,8 @@ def name_variables(positions, model, records):
     draws["cutpoints"] = np.concatenate([first, np.exp(log_gaps)], axis=-1).cumsum(axis=-1)
     draws["sd_b"] = np.exp(intercepts[..., 0])
     draws["b"] = intercepts[..., 1:] * np.exp((1 - CENTRING) * intercepts[..., :1])
+    if model.joint:
+        draws["hazard"] = curve
     if model.emax:
         draws["emax"], draws["ed50"] = curve[..., 0], np.exp(curve[..., 1])
         draws["sd_u"], draws["u"] = np.abs(curve[..., 2]), curve[..., 2:3] * curve[..., 3:]
@@ -163,6 +168,8 @@ def log_density(q, records):
     logp -= 0.5 * (beta @ beta) / LOCATION_PRIOR_SD**2
     gradient[at_beta:at_b] = records.terms @ d_eta - beta / LOCATION_PRIOR_SD**2
     d_b = sum_by_subject(d_eta, records)
+    if records.left.size:
+        logp += hazard_density(q[at_emax:], b, records, d_b, gradient[at_emax:])
     logp += intercept_prior(q[at_b:at_emax], d_b, gradient[at_b:at_emax])
     if dose.size:
         d_u = sum_by_subject(-q[at_emax] * d_eta * share * (1 - share), records)
@@ -201,6 +208,21 @@ def ordinal_density(block, eta, y, gradient):
     gradient[:] = d_gaps * gaps + 1
     gradient[0] = d_gaps[0]
     return logp + np.log(likelihood), d_eta
+
+
+@compiled
+def hazard_density(block, b, records, d_b, gradient):
+    """Return the log likelihood of leaving plus the log prior of `block`, and add to `d_b`."""
+    logp, gradient[:] = -0.5 * (block @ block) / LOCATION_PRIOR_SD**2, -block / LOCATION_PRIOR_SD**2
+    for left, subject in zip(records.left, records.subject):  # noqa: B905 - Numba has no strict=
+        if left >= 0:
+            odds = np.exp(block[0] + block[1] * b[subject])
+            residual = left - odds / (1 + odds)
+            logp += np.log((odds if left else 1.0) / (1 + odds))
+            gradient[0] += residual
+            gradient[1] += residual * b[subject]
+            d_b[subject] += residual * block[1]
+    return logp
 
 
 @compiled

@@ -30,6 +30,7 @@ from ordcheck.plots.page import plot_report
 from ordcheck.plots.quantiles import plot_quantile_residuals
 from ordcheck.plots.residuals import plot_residuals, plot_vpc
 from ordcheck.plots.subjects import plot_subjects
+from ordcheck.plots.transitions import plot_transitions
 from ordcheck.readers.bambi import from_bambi
 from ordcheck.readers.formula import from_arviz
 from ordcheck.readers.formula_effects import MvNormal, Normal
@@ -65,6 +66,7 @@ __all__ = [
     "plot_report",
     "plot_residuals",
     "plot_subjects",
+    "plot_transitions",
     "plot_vpc",
     "quantile_residual_ecdf",
     "quantile_residuals",

@@ -16,12 +16,16 @@ import xarray as xr
 from ordcheck.errors import OrdcheckError, require_choice
 from ordcheck.model.design import Design
 from ordcheck.model.draws import Draws
+from ordcheck.model.dropout import Dropout
 from ordcheck.model.expressions import record_inputs, walk
 from ordcheck.model.formula import Formula
+from ordcheck.model.markov import Markov
+from ordcheck.model.partitions import count, determines, joint_codes
 from ordcheck.model.population import Effect, Population
 from ordcheck.model.records import Ranks, Records
 
-LEVELS = ("conditional", "marginal", "sequential", "held_out")
+LEVELS = ("conditional", "marginal", "on_study", "sequential", "held_out")
+POPULATION_LEVELS = ("marginal", "on_study")
 INTEGRATED_LEVELS = LEVELS[1:]
 _UNUSUAL_RESPONSES = 20  # outside the commonest category: no column matches so many by luck
 NO_MODEL = "there is no model to compare it with."
@@ -44,6 +48,8 @@ class Fit:
     rebuild: Callable[[Fit, pd.DataFrame], Fit]
     """Makes the fit of a new table, from the fit that was read."""
     design: Design = field(default_factory=Design)
+    markov: Markov | None = None
+    dropout: Dropout | None = None
     effects: tuple[Effect, ...] = ()
     integrated: tuple[str, ...] = ()
     held: tuple[str, ...] = ()
@@ -65,6 +71,31 @@ class Fit:
     def covariates(self) -> tuple[str, ...]:
         """The columns of this table that the model uses."""
         return tuple(name for name in self.design.covariates if name in self.records.table)
+
+    @property
+    def has_memory(self) -> bool:
+        """Whether a subject's earlier responses bear on its later ones."""
+        return bool(self.design.lagged or (self.population and self.population.latents))
+
+    @property
+    def population_level(self) -> str:
+        """The population average that the observed records should follow."""
+        return "on_study" if self.dropout and self.dropout.is_informative else "marginal"
+
+    @property
+    def leaves_by_event(self) -> bool:
+        """Whether subjects may leave through another endpoint, by a hazard that was not read."""
+        return bool(self.dropout and self.design.events and self.design.dropout is None)
+
+    def is_distorted(self, level: str) -> bool:
+        """Tell whether dropout makes the records differ from a level, even in a correct model."""
+        if self.leaves_by_event:
+            return level != "conditional"
+        return (
+            self.has_memory
+            and self.population_level == "on_study"
+            and level in ("marginal", "held_out")
+        )
 
     @cached_property
     def ranks(self) -> Ranks:
@@ -94,7 +125,11 @@ class Fit:
     def refusal(self, level: str) -> str | None:
         """Return the reason why a level cannot be computed, if there is one."""
         require_choice("level", level, LEVELS)
-        if level == "sequential" and level not in self.refusals and self.records.time is None:
+        if (
+            level in ("sequential", "on_study")
+            and level not in self.refusals
+            and self.records.time is None
+        ):
             return "it needs the order of each subject's records. Pass time= to the reader."
         return self.refusals.get(level)
 
@@ -114,6 +149,30 @@ class Fit:
                     f"by={name!r} is the response, or a recoding of it. Records that are chosen by "
                     "their response differ from any model's predictions; leave it out."
                 )
+            if self._tells_who_left(name):
+                raise OrdcheckError(
+                    f"by={name!r} tells who left early, which depends on the responses. Records that "
+                    "are chosen so differ from any model's predictions; leave it out."
+                )
+
+    def _tells_who_left(self, name: str) -> bool:
+        records = self.records
+        if self.population_level != "on_study" or name in (records.time, *self.covariates):
+            return False
+        times, column = records.require_times(), records.column(name)
+        end = pd.Series(times).groupby(records.subject).transform("max").to_numpy()
+        n_visits = np.bincount(records.subject)[records.subject]
+        patterns = joint_codes([end, times == end], len(end)), n_visits
+        shared = (x for x in patterns if count(x) < len(records.subjects) / 2)
+        return not determines(times, column) and any(determines(x, column) for x in shared)
+
+    def describe_dropout(self) -> str:
+        """Say who leaves early and why, if anyone does."""
+        if self.design.dropout is False:
+            return "unrelated to the responses (as stated)"
+        if self.dropout and self.leaves_by_event:
+            return f"{self.dropout.leavers}, perhaps through {', '.join(self.design.events)}"
+        return self.dropout.describe(self.records.categories) if self.dropout else ""
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle the fields, by a pickler that can take a formula's lambdas."""
@@ -122,6 +181,8 @@ class Fit:
         roots = [effect.standardised for effect in self.effects]
         roots += self.fitted.terms if self.fitted else ()
         roots += self.population.expressions if self.population else ()
+        roots += self.markov.template.expressions if self.markov else ()
+        roots += self.dropout.staying if self.dropout else ()
         # With the nodes first, in order, pickling a deep formula needs no deep recursion.
         own = {f.name: getattr(self, f.name) for f in fields(self)}
         return _unpickle, (cloudpickle.dumps((walk(roots), own)),)
@@ -149,6 +210,9 @@ class Fit:
             "occasions": design.occasion and str(design.occasion),
             "covariates": names("covariates", design.covariates),
             "lagged": names("lagged", design.lagged),
+            "dropout": self.describe_dropout(),
+            "absorbing": ", ".join(str(records.categories[k]) for k in design.absorbing),
+            "sharing the effects": ", ".join(design.endpoints),
             "inputs": design.describe_inputs(),
             "draws": f"{chains} chain{'s' * (chains > 1)} x {draws}",
             "posterior": self.unverified and f"not verified: {self.unverified}",

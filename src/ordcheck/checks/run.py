@@ -22,8 +22,9 @@ from ordcheck.checks.residual_tests import ResidualTest, run_tests
 from ordcheck.checks.results import Hypothesis
 from ordcheck.checks.rows import Row, row_of, validity_row
 from ordcheck.diagnostics.analysis import Analysis
-from ordcheck.diagnostics.metrics import BY_KNOWLEDGE, level_table
-from ordcheck.fit import Fit
+from ordcheck.diagnostics.metrics import by_knowledge, level_table
+from ordcheck.errors import listing
+from ordcheck.fit import POPULATION_LEVELS, Fit
 from ordcheck.model.draws import Block
 from ordcheck.prediction.randomness import Randomness
 from ordcheck.prediction.refinement import NotConvergedError
@@ -53,7 +54,7 @@ def run_every_test(
     fit = analysis.fit
     fit.require_no_response(by)
     names = [name for name in dict.fromkeys([*fit.covariates, *by]) if name != fit.records.time]
-    level, obstacle = "sequential", fit.refusal("sequential")
+    level, obstacle = "sequential", fit.refusal("sequential") or _other_endpoints(fit)
     if not obstacle:
         try:
             rows = _deciding_rows(analysis, level, names, alpha, num_samples)
@@ -63,23 +64,38 @@ def run_every_test(
         level = "marginal" if fit.refusal("conditional") else "conditional"
         rows = _deciding_rows(analysis, level, names, alpha, num_samples)
 
-    if fit.records.time and fit.integrated and level != "marginal" and not fit.refusal("marginal"):
+    (population,) = analysis.level_names(None, ["marginal"])
+    has_own_row = population in POPULATION_LEVELS and population != level and fit.has_memory
+    if fit.records.time and has_own_row:
         n_tests = sum(row["kind"] not in ("effects", "validity") for row in rows)
         with suppress(NotConvergedError):
-            rows.append(_marginal_row(analysis, Randomness.of(fit, seed), alpha, n_tests))
+            rows.append(
+                _population_row(analysis, population, Randomness.of(fit, seed), alpha, n_tests)
+            )
 
     table = pd.DataFrame(rows)
     table = table.sort_values(["decides", "pvalue"], ascending=[False, True], kind="stable")
     return Tested(table.reset_index(drop=True), level, tuple(wording.limits(fit, level, obstacle)))
 
 
+def _other_endpoints(fit: Fit) -> str | None:
+    """Say why the verdict must be given the effects, if another endpoint may decide who is seen."""
+    n_records, design = np.bincount(fit.records.subject), fit.design
+    is_in_doubt = design.endpoints and design.dropout is None and (fit.dropout or np.ptp(n_records))
+    if not is_in_doubt or fit.refusal("conditional"):
+        return None
+    return (
+        f"{listing(design.endpoints)} shares the subjects' effects, and may decide which of their "
+        "records exist. If it does not, say so with dropout=True or dropout=False."
+    )
+
+
 def levels_within_reach(analysis: Analysis, ci_prob: float) -> pd.DataFrame:
     """Compare the levels that are not refused, and whose integrals converge."""
     few, tables = _at_test_tolerance(analysis).thinned(_COMPARISON_DRAWS), []
-    for level in BY_KNOWLEDGE:
-        if not few.fit.refusal(level):
-            with suppress(NotConvergedError):
-                tables.append(level_table(few, level, ci_prob))
+    for level in by_knowledge(few.fit):
+        with suppress(NotConvergedError):
+            tables.append(level_table(few, level, ci_prob))
     levels = pd.concat(tables)
     levels.attrs = few.attrs(list(levels.index)) | {"ci_prob": ci_prob}
     return levels
@@ -132,16 +148,22 @@ def _impossible(analysis: Analysis, level_name: str) -> Array:
     return n_draws > 0
 
 
-def _marginal_row(analysis: Analysis, random: Randomness, alpha: float, n_tests: int) -> Row:
-    """Show the marginal residuals by time beside the verdict, which they never decide."""
+def _population_row(
+    analysis: Analysis, level: str, random: Randomness, alpha: float, n_tests: int
+) -> Row:
+    """Show a population level's residuals by time beside the verdict, which they never decide."""
     records = analysis.fit.records
     few = analysis.thinned(_LEAST_TEST_DRAWS)
     few = replace(few, tolerance=few.tolerance or USUAL_TOLERANCE)
     hypothesis = Hypothesis("residuals by time and cutpoint", "time", str(records.time), weight=1)
     cells = CellFindings(records, [time_variable(records).stratum])
-    (result,) = run_tests(few, "marginal", [cell_test(hypothesis, cells, records)], random)
+    (result,) = run_tests(few, level, [cell_test(hypothesis, cells, records)], random)
     # Dropout explains a misfit here better than a prior does, so leave out the remark on priors.
     result = replace(result, chi_square=replace(result.chi_square, partly_fitted=False))
     row = row_of(result, 1 / n_tests, alpha)
-    notes = [row["finding"], wording.dropout_note(records), "This does not decide the verdict."]
+    notes = [
+        row["finding"],
+        wording.population_note(analysis.fit),
+        "This does not decide the verdict.",
+    ]
     return row | {"flagged": False, "decides": False, "finding": " ".join(filter(None, notes))}

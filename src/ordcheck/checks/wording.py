@@ -1,17 +1,9 @@
 """A test's result as sentences."""
 
-import numpy as np
-import pandas as pd
-
 from ordcheck._typing import Array
 from ordcheck.checks.results import Status, TestResult
 from ordcheck.errors import listing
 from ordcheck.fit import Fit
-from ordcheck.model.partitions import visit_numbers
-from ordcheck.model.records import Records
-
-_USUAL_END = 0.85  # the quantile of the times that a subject who stays will reach
-_NOTABLE_DROPOUT = 0.05  # a smaller share of the subjects cannot move the marginal level much
 
 
 def sentences(result: TestResult, status: Status, *, few_draws: bool, borderline: bool) -> str:
@@ -59,21 +51,13 @@ def validity(impossible_rows: Array) -> str:
     )
 
 
-def dropout_note(records: Records) -> str:
-    """Say whether subjects leave early, and whether their last responses stand out."""
-    times = records.require_times()
-    _, rank = visit_numbers(records.subject, times)
-    frame = pd.DataFrame({"y": records.y, "rank": rank, "time": times})
-    end = frame.groupby(records.subject)["time"].transform("max")
-    leaves_early = end < np.quantile(times, _USUAL_END, method="lower")
-    share = leaves_early.groupby(records.subject).first().mean()
-    if share < _NOTABLE_DROPOUT:
+def population_note(fit: Fit) -> str:
+    """Say how dropout bears on a misfit at a population level, if subjects leave."""
+    if not fit.dropout:
         return ""
-    excess = frame["y"] - frame.groupby("rank")["y"].transform("mean")
-    on_leaving = excess[leaves_early & (times == end)]
-    z = on_leaving.mean() / (frame["y"].std() / np.sqrt(len(on_leaving)) + 1e-12)
-    how = f", after {'higher' if z > 0 else 'lower'} responses than the others'" * bool(abs(z) > 2)
-    return f"Dropout may explain a marginal misfit: {share:.0%} of subjects leave early{how}."
+    if fit.population_level == "marginal":
+        return "Subjects leave early, which can look like misfit at this level."
+    return "This level also rests on the chance of leaving, so a misfit may lie in that."
 
 
 def limits(fit: Fit, level: str, obstacle: str | None) -> list[str]:
@@ -88,6 +72,10 @@ def limits(fit: Fit, level: str, obstacle: str | None) -> list[str]:
         )
     if level == "marginal":
         notes.append("At this level, dropout that depends on the responses can look like misfit.")
+    elif fit.is_distorted(level):
+        notes.append("At this level, dropout through another endpoint can look like misfit.")
+    if fit.dropout:
+        notes.append(f"Dropout: {fit.describe_dropout()}.")
     if not records.subjects.name:
         notes.append(
             "No subjects were found, so dependence between records was not tested. If subjects "

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any, TypedDict, TypeVar
 
 import numpy as np
@@ -13,12 +13,13 @@ import xarray as xr
 
 from ordcheck._typing import Array, Container, Names, as_names
 from ordcheck.errors import OrdcheckError, listing, require_choice
-from ordcheck.fit import LEVELS, Fit
+from ordcheck.fit import LEVELS, POPULATION_LEVELS, Fit
 from ordcheck.model.draws import Block
 from ordcheck.prediction import streaming
 from ordcheck.prediction.levels import level_of
 from ordcheck.prediction.probabilities import Level
 from ordcheck.readers.any_fit import as_fit
+from ordcheck.readers.lagged import follows_history
 
 Result = TypeVar("Result")
 SAMPLE_DIMS = ("chain", "draw")
@@ -35,7 +36,7 @@ class Options(TypedDict, total=False):
         Thin each chain evenly, to about this many draws in all, before computing.
     tolerance : float
         The absolute error allowed in an integrated probability. By default 1e-4 at the marginal
-        level (1e-3 above three effects), and 1e-3 at the sequential and held-out levels.
+        level (1e-3 above three effects), and 1e-3 at the others.
     progressbar : bool
         Whether work that takes over a second shows its progress; it does by default.
     """
@@ -55,6 +56,8 @@ class Analysis:
     """The positions kept in each chain."""
     tolerance: float | None
     progressbar: bool
+    by: tuple[str, ...] = ()
+    """The columns that make its cells."""
 
     @classmethod
     def of(cls, fit: Fit | Container, options: Options) -> Analysis:
@@ -96,20 +99,51 @@ class Analysis:
             "draw": posterior["draw"].to_numpy()[self.kept],
         }
 
+    def grouped_by(self, by: Names) -> Analysis:
+        """Return the analysis of cells by some columns, unless those give the responses away."""
+        self.fit.require_no_response(as_names(by))
+        return replace(self, by=tuple(as_names(by)))
+
+    @cached_property
+    def _chosen_by_history(self) -> list[str]:
+        return [name for name in self.by if self.fit.has_memory and follows_history(self.fit, name)]
+
+    def refusal(self, name: str) -> str | None:
+        """Return the reason why a level cannot be computed, or is not that of these cells."""
+        reason = self.fit.refusal(name)
+        if reason is None and name in POPULATION_LEVELS and self._chosen_by_history:
+            return (
+                f"by={self._chosen_by_history[0]!r} follows from earlier responses, and records that "
+                "are chosen by their history do not have the population's distribution. Use the "
+                "sequential level, or plot_transitions."
+            )
+        return reason
+
+    def require(self, name: str) -> None:
+        """Refuse a level that has a `refusal`."""
+        if reason := self.refusal(name):
+            raise OrdcheckError(f"The {name} level is refused: {reason}")
+
     def level(self, name: str) -> Level:
         """Return what computes a level, or refuse it."""
         return level_of(self.fit, name, self.tolerance)
 
     def level_names(self, level: Names, default: Sequence[str] = LEVELS[:2]) -> list[str]:
-        """Return the levels asked for; the sequential one stands in for a refused default."""
+        """Return the levels asked for, or else what stands for each of the defaults."""
         if level is not None:
             names = as_names(level)
             for name in names or [""]:
                 require_choice("level", name, LEVELS)
             return names
-        wanted = {"sequential" if self.fit.refusal(name) else name for name in default}
-        available = [name for name in LEVELS if name in wanted and not self.fit.refusal(name)]
+        wanted = set(map(self._stand_in, default))
+        available = [name for name in LEVELS if name in wanted and not self.refusal(name)]
         return available or list(default)  # which will be refused, with the reason
+
+    def _stand_in(self, name: str) -> str:
+        """Return the nearest level that can be computed, and that a correct model's records follow."""
+        own = self.fit.population_level if name == "marginal" else name
+        options = own, name, "sequential", "conditional"
+        return min(options, key=lambda x: (bool(self.refusal(x)), self.fit.is_distorted(x)))
 
     def blocks(self, cost: int) -> list[Array]:
         """Cut the draws into blocks, given the evaluations that one draw takes."""
@@ -151,6 +185,8 @@ class Analysis:
                 (self.level(level).error(self.ids) for level in levels), default=0.0
             ),
             "n_dropped": self.fit.records.n_dropped,
+            "dropout": self.fit.describe_dropout(),
+            "distorted_by_dropout": ", ".join(filter(self.fit.is_distorted, levels)),
         }
 
     def over_levels(
@@ -162,7 +198,7 @@ class Analysis:
         """Compute a result at each level: several make a dim, and one a scalar coordinate."""
         names = self.level_names(level, default)
         for name in names:
-            self.fit.require(name)  # before any long work
+            self.require(name)  # before any long work
         results = [compute(name).assign_coords(level=name) for name in names]
         attrs = self.attrs(names)
         if len(results) == 1:

@@ -17,7 +17,7 @@ from ordcheck.diagnostics.cell_summary import CellMeans, Cells, Settings, Variat
 from ordcheck.diagnostics.covariance import replicate_covariances
 from ordcheck.diagnostics.kinds import Cumulative
 from ordcheck.errors import OrdcheckError, require_choice
-from ordcheck.fit import Fit
+from ordcheck.fit import POPULATION_LEVELS, Fit
 from ordcheck.model.draws import Block
 from ordcheck.model.records import Records
 from ordcheck.prediction.probabilities import Prediction
@@ -52,7 +52,8 @@ def calibration(
     ----------
     fit : Fit, InferenceData or DataTree
     level : str or sequence of str, optional
-        By default conditional and marginal; sequential stands in for one that is refused.
+        By default conditional and marginal. Where leaving depends on the responses, ``"on_study"``
+        replaces the marginal level, and sequential stands in for one that is refused.
     bins : int, sequence or mapping
         The number of bins of similar counts (ties are never split), or edges from 0 to 1. A
         mapping gives that under ``"bin"``, and bins for the variables in `by` under their names.
@@ -91,7 +92,7 @@ def calibration(
     ('cutpoint', 'bin', 'ci_bound')
     """
     require_choice("method", method, _METHODS)
-    analysis = Analysis.of(fit, options)
+    analysis = Analysis.of(fit, options).grouped_by(by)
     by_name: dict[str, Any] = dict(bins) if isinstance(bins, Mapping) else {"bin": bins}
     rule = _checked_bins(by_name.pop("bin", DEFAULT_PREDICTION_BINS))
     parts = strata.stratify(analysis.fit.records, by, by_name)
@@ -152,7 +153,7 @@ class PredictionBins(Cells):
         usual, n_subjects = self._usual_membership(analysis, level_name, means)
         # A run of tied predictions that changes bins between draws makes V_post erratic. So where a
         # prediction has not seen its own record, each record is held at its usual weights.
-        is_held = level_name in ("marginal", "sequential")
+        is_held = level_name in (*POPULATION_LEVELS, "sequential")
 
         def sums_of(_observed: Prediction, replicate: Prediction) -> list[ResidualSums]:
             draws = len(replicate.cumulative)

@@ -42,7 +42,6 @@ class Settings:
         cls, fit: Fit, by: Names, ci_prob: float | None, envelope_prob: float, seed: Seed
     ) -> Settings:
         """Check the arguments that all summaries share."""
-        fit.require_no_response(as_names(by))
         return cls(
             probability("ci_prob", ci_prob),
             probability("envelope_prob", envelope_prob),

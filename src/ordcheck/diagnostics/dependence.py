@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, Unpack
 
@@ -11,23 +12,31 @@ import pandas as pd
 import xarray as xr
 from scipy import sparse
 
-from ordcheck._typing import Array, Container, Names, Seed
+from ordcheck._typing import Array, Container, Names, Seed, as_names
 from ordcheck.diagnostics import strata
 from ordcheck.diagnostics.analysis import SAMPLE_DIMS, Analysis, Options, require_count
+from ordcheck.diagnostics.per_draw import require_memory
 from ordcheck.errors import OrdcheckError
 from ordcheck.fit import Fit
 from ordcheck.model.draws import Block
-from ordcheck.prediction.probabilities import Level, Prediction
+from ordcheck.model.partitions import first_of_each
+from ordcheck.model.records import Records
+from ordcheck.prediction.probabilities import Level
 from ordcheck.prediction.randomness import Randomness
 from ordcheck.stats.intervals import BOUNDS, interval, probability
 from ordcheck.stats.residuals import location_residual
 from ordcheck.stats.visits import Visits
 
+CHANGES = ["lower", "same", "higher"]
+_OWN_NAMES = ("lag", "gap", "previous", "change")
+
 
 class _Pairs:
-    """Each record paired with its subject's visits up to some lag before it."""
+    """Each record paired with its subject's visits up to some lag before it, in its own stratum."""
 
-    def __init__(self, visits: Visits, max_lag: int, gap_bins: Any) -> None:
+    def __init__(
+        self, visits: Visits, max_lag: int, gap_bins: Any, stratum: Array, n_strata: int
+    ) -> None:
         self.visits, self.lags = visits, np.arange(1, min(max_lag, visits.rank.max()) + 1)
         if not len(self.lags):
             raise OrdcheckError(
@@ -38,48 +47,82 @@ class _Pairs:
         gaps = pd.Series(visits.times[record] - then, name="gap")
         # Nine digits, so that gaps that differ only by rounding are one value.
         self.gaps = strata.stratum(gaps.round(9 - int(np.log10(gaps.max()))), gap_bins)
-        size, cells = len(visits.rank), np.concatenate([lag, len(self.lags) + self.gaps.codes])
-        members = (cells, np.tile(lag * size + record, 2))
-        shape = len(self.lags) + len(self.gaps), len(self.lags) * size
-        self._cells = sparse.csr_array((np.ones(len(cells)), members), shape)
+
+        size, width = len(visits.rank), len(self.lags) + len(self.gaps)
+        own = np.tile(stratum[record], 2)
+        cells = own * width + np.concatenate([lag, len(self.lags) + self.gaps.codes])
+        members = cells[own >= 0], np.tile(lag * size + record, 2)[own >= 0]
+        shape = n_strata * width, len(self.lags) * size
+        self._cells = sparse.csr_array((np.ones(len(members[0])), members), shape)
         self.counts = self._cells.sum(axis=1).astype(int)
 
     def correlations(self, now: Array, past: Array) -> Array:
-        """Return the correlation about zero of residuals and earlier ones, by lag and then gap."""
+        """Return residuals' correlation about zero with earlier ones, by stratum, then lag or gap."""
         before = np.concatenate([self.visits.lagged(past, k) for k in self.lags], axis=1)
         now = np.tile(now, len(self.lags))
         cross, first, second = (self._cells @ x.T for x in (now * before, now**2, before**2))
         with np.errstate(invalid="ignore"):
             return (cross / np.sqrt(first * second)).T
 
-    def transitions(self, past: Array, now: Array) -> Array:
-        """Return the shares (draw, previous category, category), from indicators or chances."""
-        previous = self.visits.lagged(np.eye(now.shape[2])[past].swapaxes(-1, -2))
-        with np.errstate(invalid="ignore"):
-            return previous @ now / previous.sum(axis=-1, keepdims=True)
+
+class _Transitions:
+    """Each record paired with the one before it of the same item."""
+
+    def __init__(self, records: Records, stratum: Array, n_strata: int) -> None:
+        times, self._size = records.require_times(), len(records.categories)
+        visits = Visits(records.series, times)  # tied records share their past
+        self._rows = np.flatnonzero((visits.rank > 0) & (stratum >= 0))
+        self._previous = first_of_each(visits.visit)[visits.visit[self._rows] - 1]
+        self._stratum, self._n_strata = stratum[self._rows], n_strata
+
+    def counts(self, past: Array, now: Array) -> Array:
+        """Return (draw, stratum, previous, category), from responses `now` or their probabilities."""
+        size, n_draws = self._size, len(now)
+        first_cell = self._n_strata * np.arange(n_draws)[:, None] + self._stratum
+        start = (first_cell * size + past[..., self._previous]) * size
+        if now.ndim == 3:
+            cells, weights = start[..., None] + np.arange(size), now[:, self._rows].ravel()
+        else:
+            cells, weights = start + now[:, self._rows], None
+        counts = np.bincount(cells.ravel(), weights, n_draws * self._n_strata * size**2)
+        return counts.reshape(n_draws, -1, size, size).astype(float)
+
+
+@np.errstate(invalid="ignore")
+def _shares(counts: Array) -> tuple[Array, Array]:
+    """Return each category's share after each previous one, and the share of each of `CHANGES`."""
+    categories = np.arange(counts.shape[-1])
+    direction = np.sign(categories - categories[:, None])[..., None] == [-1, 0, 1]
+    changes = np.tensordot(counts, direction, axes=2)
+    return counts / counts.sum(axis=-1, keepdims=True), changes / changes.sum(
+        axis=-1, keepdims=True
+    )
 
 
 def _block_dependence(
-    pairs: _Pairs, level: Level, level_name: str, random: Randomness, block: Block
+    pairs: _Pairs,
+    transitions: _Transitions,
+    level: Level,
+    level_name: str,
+    random: Randomness,
+    block: Block,
 ) -> list[Array]:
+    """Return the real and the replicated correlations, and the replicated and expected counts."""
     observed = level.predict(block)
     replicate = level.replicate(block, observed, random)
     # Sequential and conditional predictions may read the real history, so replicates keep it.
-    past: Prediction = replicate if level_name in ("marginal", "held_out") else observed
-    residuals, indicators = (
+    past = observed if level_name in ("sequential", "conditional") else replicate
+    residuals, simulated = (
         location_residual(*observed.interval),
-        np.eye(observed.categories.shape[2]),
+        transitions.counts(past.y, replicate.y),
     )
-    real = pairs.transitions(observed.y, indicators[observed.y][None])
-    fake = pairs.transitions(past.y, indicators[replicate.y])
     return [
         pairs.correlations(residuals, residuals),
         pairs.correlations(
             location_residual(*replicate.interval), location_residual(*past.interval)
         ),
-        np.broadcast_to(real, fake.shape),
-        fake,
-        fake if past is replicate else pairs.transitions(observed.y, observed.categories),
+        simulated,
+        simulated if past is replicate else transitions.counts(observed.y, observed.categories),
     ]
 
 
@@ -87,8 +130,9 @@ def serial_dependence(
     fit: Fit | Container,
     *,
     level: Names = "sequential",
+    by: str | Sequence[str] | None = None,
     max_lag: int = 5,
-    bins: int | Sequence[float] | None = None,
+    bins: strata.Bins = None,
     ci_prob: float | None = None,
     random_seed: Seed = None,
     **options: Unpack[Options],
@@ -96,25 +140,34 @@ def serial_dependence(
     """Return residual association by lag and by time gap, and transitions between categories.
 
     The residual is F(y-) + F(y) - 1. At the sequential and conditional levels a correct model
-    leaves it uncorrelated with the past; at the others, the bands show the correlation expected.
+    leaves it uncorrelated with the past, and each replicated record follows the real history. At
+    the others, the bands come from whole simulated subjects.
 
     Parameters
     ----------
     fit, ci_prob, random_seed, **options
         As for `calibration`. The fit needs a time.
     level : str or sequence of str
+    by : str or sequence of str, optional
+        Columns, such as the time and the arm; each becomes a dim. A pair of records counts where
+        its later one lies.
     max_lag : int
         Records are paired with up to this many earlier visits.
-    bins : int or sequence, optional
-        A count or edges for the time gaps.
+    bins : int, sequence or mapping, optional
+        A count or edges for the time gaps. A mapping gives that under ``"gap"``, and bins for the
+        variables in `by` under their names.
 
     Returns
     -------
     xarray.Dataset
-        ``lag_correlation`` and ``gap_correlation`` per draw, with a replicate's interval in
-        ``lag_band`` and ``gap_band``, and ``lag_pairs`` and ``gap_pairs``.
-        ``transition_observed``, ``transition_predicted`` (per draw) and ``transition_band`` are
-        the shares of each ``category`` after each ``previous`` one, of ``transition_count``.
+        ``lag_correlation``, ``gap_correlation``
+            Per draw, with a replicate's interval in ``lag_band`` and ``gap_band``, and
+            ``lag_pairs`` and ``gap_pairs``.
+        ``transition_observed``, ``transition_predicted``, ``transition_band``
+            The share of each ``category`` after each ``previous`` one of the same item, out of
+            ``transition_count``. The prediction is per draw.
+        ``change_observed``, ``change_predicted``, ``change_band``
+            Likewise, the shares that are lower than the previous response, the same, and higher.
 
     Raises
     ------
@@ -127,35 +180,56 @@ def serial_dependence(
 
     Examples
     --------
-    >>> oc.serial_dependence(fit, max_lag=2, random_seed=1)["lag"].values
-    array([1, 2])
+    >>> oc.serial_dependence(fit, by="arm", max_lag=2, random_seed=1)["lag_pairs"].dims
+    ('arm', 'lag')
     """
     require_count("max_lag", max_lag)
-    analysis, ci_prob = Analysis.of(fit, options), probability("ci_prob", ci_prob)
-    records, random = analysis.fit.records, Randomness.of(analysis.fit, random_seed)
-    pairs = _Pairs(Visits(records.subject, records.require_times()), max_lag, bins)
-    labels, table = np.asarray(records.categories), ("previous", "category")
-    starts = pairs.visits.lagged(np.eye(len(labels))[records.y].T).sum(axis=1)
+    analysis, ci_prob = Analysis.of(fit, options).grouped_by(by), probability("ci_prob", ci_prob)
+    records, random = analysis.fit.records, Randomness.of(analysis.fit, random_seed, as_names(by))
+    by_name: dict[str, Any] = dict(bins) if isinstance(bins, Mapping) else {"gap": bins}
+    gap_bins = by_name.pop("gap", None)
+    parts = strata.stratify(records, by, by_name, reserved=_OWN_NAMES)
+    stratum, shape = strata.cell_numbers(parts, len(records)), tuple(map(len, parts))
+    labels, n_strata = np.asarray(records.categories), math.prod(shape)
+    require_memory("The transitions", 4 * len(analysis.ids) * n_strata * len(labels) ** 2)
+    pairs = _Pairs(
+        Visits(records.subject, records.require_times()), max_lag, gap_bins, stratum, n_strata
+    )
+    transitions = _Transitions(records, stratum, n_strata)
+    seen = transitions.counts(records.y, records.y[None])[0]
+
+    def labelled(values: Array, *dims: str, per_draw: bool = False) -> xr.Variable:
+        """Name an array ([draw], stratum, *dims)."""
+        lead = analysis.shape * per_draw
+        names = (*SAMPLE_DIMS * per_draw, *(part.name for part in parts), *dims)
+        return xr.Variable(names, values.reshape(*lead, *shape, *values.shape[1 + per_draw :]))
 
     def at_level(name: str) -> xr.Dataset:
         level = analysis.level(name)
-        compute = partial(_block_dependence, pairs, level, name, random)
-        real, fake, seen, simulated, predicted = analysis.collect(
-            compute, level.cost, f"{name} lags"
-        )
-        variables: dict[str, Any] = {}
-        for dim, part in ("lag", slice(len(pairs.lags))), ("gap", slice(len(pairs.lags), None)):
-            variables[f"{dim}_correlation"] = (*SAMPLE_DIMS, dim), analysis.by_chain(real[:, part])
-            variables[f"{dim}_band"] = (dim, "ci_bound"), interval(fake[:, part], ci_prob)
-            variables[f"{dim}_pairs"] = dim, pairs.counts[part]
-        variables |= {
-            "transition_observed": (table, seen[0]),
-            "transition_predicted": ((*SAMPLE_DIMS, *table), analysis.by_chain(predicted)),
-            "transition_band": ((*table, "ci_bound"), interval(simulated, ci_prob)),
-            "transition_count": ("previous", starts),
+        compute = partial(_block_dependence, pairs, transitions, level, name, random)
+        real, fake, simulated, expected = analysis.collect(compute, level.cost, f"{name} lags")
+        real, fake = (x.reshape(len(x), n_strata, -1) for x in (real, fake))
+        variables = {}
+        for dim, own in ("lag", slice(len(pairs.lags))), ("gap", slice(len(pairs.lags), None)):
+            variables[f"{dim}_correlation"] = labelled(real[..., own], dim, per_draw=True)
+            variables[f"{dim}_band"] = labelled(interval(fake[..., own], ci_prob), dim, "ci_bound")
+            variables[f"{dim}_pairs"] = labelled(pairs.counts.reshape(n_strata, -1)[:, own], dim)
+        tables = {"transition": ("previous", "category"), "change": ("change",)}
+        for (table, dims), observed, predicted, replicated in zip(
+            tables.items(), *map(_shares, (seen, expected, simulated)), strict=True
+        ):
+            variables[f"{table}_observed"] = labelled(observed, *dims)
+            variables[f"{table}_predicted"] = labelled(predicted, *dims, per_draw=True)
+            variables[f"{table}_band"] = labelled(interval(replicated, ci_prob), *dims, "ci_bound")
+        variables["transition_count"] = labelled(seen.sum(axis=-1), "previous")
+        coords = {
+            "lag": pairs.lags,
+            "previous": labels,
+            "category": labels,
+            "change": CHANGES,
+            "ci_bound": BOUNDS,
         }
-        coords = {"lag": pairs.lags, "ci_bound": BOUNDS} | dict.fromkeys(table, labels)
-        attrs = {"ci_prob": ci_prob, "time": records.time}
-        return xr.Dataset(variables, analysis.coords | coords | pairs.gaps.coords, attrs)
+        coords |= analysis.coords | pairs.gaps.coords | strata.coords_of(parts)
+        return xr.Dataset(variables, coords, {"ci_prob": ci_prob, "time": records.time})
 
     return analysis.over_levels(level, at_level)

@@ -23,8 +23,6 @@ from ordcheck.stats.isotonic import isotonic_fits
 from ordcheck.stats.recalibration import logistic_recalibration
 from ordcheck.stats.residuals import at_or_below
 
-BY_KNOWLEDGE = ("conditional", "held_out", "sequential", "marginal")
-"""The levels, from the one that has seen most of a subject's records to the least."""
 _COMPARED = ("brier", "rps", "log_score", "calibration_error")
 
 
@@ -167,10 +165,20 @@ def compare_levels(
     return level_table(Analysis.of(fit, options), level, probability("ci_prob", ci_prob))
 
 
+def by_knowledge(fit: Fit) -> list[str]:
+    """Return a fit's levels, from the one that has seen most of a subject's records to the least."""
+    population = "marginal" if fit.refusal(fit.population_level) else fit.population_level
+    return [
+        name
+        for name in ("conditional", "held_out", "sequential", population)
+        if not fit.refusal(name)
+    ]
+
+
 def level_table(analysis: Analysis, level: Names, ci_prob: float) -> pd.DataFrame:
     """Return the table of `compare_levels`."""
     if level is None:
-        names = [name for name in BY_KNOWLEDGE if not analysis.fit.refusal(name)]
+        names = by_knowledge(analysis.fit)
     else:
         names = analysis.level_names(level)
     for name in names:

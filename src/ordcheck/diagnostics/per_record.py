@@ -48,9 +48,9 @@ def cumulative_probabilities(
     Parameters
     ----------
     fit : Fit, InferenceData or DataTree
-    level : {"conditional", "marginal", "sequential", "held_out"}
-        Whether the subject's effects are at their draws, integrated over the population, or
-        integrated given the subject's earlier or other records.
+    level : {"conditional", "marginal", "on_study", "sequential", "held_out"}
+        Whether the subject's effects are at their draws, integrated over the population or over
+        those still on study, or integrated given the subject's earlier or other records.
     **options
         See `Options`.
 

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Unpack
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from scipy import sparse
 
@@ -27,6 +28,7 @@ from ordcheck.diagnostics.covariance import replicate_covariances
 from ordcheck.diagnostics.kinds import KINDS, Kind
 from ordcheck.errors import OrdcheckError, require_choice
 from ordcheck.fit import Fit
+from ordcheck.model.partitions import first_of_each, joint_codes
 from ordcheck.model.records import Records
 from ordcheck.prediction.probabilities import Prediction
 from ordcheck.prediction.randomness import Randomness
@@ -85,6 +87,8 @@ def residual_summary(
             model is right.
         ``n_records``, ``n_subjects``, ``sparse``
             A cell is sparse with under 5 subjects, or under 5 records expected on either side.
+        ``n_on_study``
+            By time, if subjects leave early: how many of each group have not yet left.
         ``fitted_share``
             The share of the cell's variance that the model reproduces by construction.
 
@@ -100,7 +104,7 @@ def residual_summary(
     ('week', 'arm', 'cutpoint')
     """
     require_choice("kind", kind, KINDS)
-    analysis = Analysis.of(fit, options)
+    analysis = Analysis.of(fit, options).grouped_by(by)
     records = analysis.fit.records
     chosen = KINDS[kind](np.asarray(records.categories))
     width = float(_SMOOTH_WIDTH if smooth is True else smooth)
@@ -110,7 +114,23 @@ def residual_summary(
         cells = StrataCells(records, strata.stratify(records, by, bins), chosen)
     settings = Settings.of(analysis.fit, by, ci_prob, envelope_prob, random_seed)
     result = analysis.over_levels(level, partial(summarise, analysis, cells, settings))
+    if analysis.fit.dropout and records.time in cells.dims:
+        result["n_on_study"] = cells.dims, _numbers_on_study(records, cells.parts)
     return result.assign_attrs(smooth=width)
+
+
+def _numbers_on_study(records: Records, parts: Sequence[strata.Stratum]) -> Array:
+    """Count, in each group, the subjects whose last record is in each cell of time or later."""
+    axis = [part.name for part in parts].index(str(records.time))
+    time, groups = parts[axis], [*parts[:axis], *parts[axis + 1 :]]
+    last = pd.Series(time.codes).groupby(records.subject).transform("max").to_numpy()
+    group = strata.cell_numbers(groups, len(records))
+    members = first_of_each(joint_codes([records.subject, group], len(records)))
+    members = members[group[members] >= 0]
+    ending = np.zeros((math.prod(map(len, groups)), len(time)), int)
+    np.add.at(ending, (group[members], last[members]), 1)
+    remaining = ending[:, ::-1].cumsum(axis=1)[:, ::-1]
+    return np.moveaxis(remaining.reshape(*map(len, groups), -1), -1, axis)
 
 
 class StrataCells(Cells):
@@ -125,7 +145,7 @@ class StrataCells(Cells):
     ) -> None:
         super().__init__(kind, [part.name for part in parts], strata.coords_of(parts))
         self._numbers = strata.cell_numbers(parts, len(records))[None, None].astype(np.int32)
-        self._smoothing = smoothing
+        self.parts, self._smoothing = parts, smoothing
 
     @property
     def smoothing(self) -> Matrix:

@@ -20,7 +20,7 @@ MAX_LEVELS = 12  # up to this many values are a design's visits or doses, and ge
 DEFAULT_BINS = 8  # enough to show a curve's shape, with many records in each
 _RESERVED = (
     "chain draw obs level cutpoint category bin ci_bound observed predicted residual credible band "
-    "simultaneous_band n_records n_subjects sparse fitted_share"
+    "simultaneous_band n_records n_subjects n_on_study sparse fitted_share"
 )
 
 
@@ -87,11 +87,16 @@ def storable(column: pd.Series) -> Array:
     return column.to_numpy() if is_quantity(column) else np.array(list(map(str, column)))
 
 
-def stratify(records: Records, by: str | Sequence[str] | None, bins: Bins = None) -> list[Stratum]:
-    """Return the strata that `by` and `bins` ask for."""
+def stratify(
+    records: Records,
+    by: str | Sequence[str] | None,
+    bins: Bins = None,
+    reserved: Sequence[str] = (),
+) -> list[Stratum]:
+    """Return the strata that `by` and `bins` ask for; the result has further `reserved` names."""
     names = as_names(by)
-    reserved = _RESERVED.split() + [f"{name}_{end}" for name in names for end in ("lower", "upper")]
-    if taken := [name for name in names if name in reserved]:
+    ends = [f"{name}_{end}" for name in names for end in ("lower", "upper")]
+    if taken := [name for name in names if name in (*_RESERVED.split(), *reserved, *ends)]:
         raise OrdcheckError(
             f"by={taken[0]!r} collides with a name in the result. Rename that column of the table."
         )

@@ -58,6 +58,8 @@ class Histories(NamedTuple):
     """Broadcasts to (draw of the block, record)."""
     steps: Array
     """How each record follows the one before it."""
+    factors: Array
+    """Empty, or (draw, subject, position, node): takes the place of a response's likelihood."""
     uniforms: Array
     """Empty, or (draw of the block, record): picks a node for each record."""
     first_due: int
@@ -294,7 +296,9 @@ def condition(model: Model, nodes: Nodes, histories: Histories, out: Results) ->
                         node = _draw_node(given_seen, histories.uniforms[draw, row])
                         for k in range(n_categories):
                             out.at_drawn_node[draw, row, k] = p[kept, k, node]
-                likelihood = p[kept, y[row]]
+                likelihood = (
+                    histories.factors[d, s, v] if len(histories.factors) else p[kept, y[row]]
+                )
                 if _multiply(weights.recent, likelihood):
                     log_divisor = _fold(weights, n_occasion_nodes)
                     if _rests_on_floor(weights, likelihood):

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 import pandas as pd
 
 from ordcheck._typing import Array
+from ordcheck.model.dropout import OwnHazard
 from ordcheck.model.expressions import Data, Expr
 from ordcheck.model.records import Records
 
@@ -74,6 +76,21 @@ class Source:
 
 
 @dataclass(frozen=True, eq=False)
+class ResponseFunction:
+    """An input as a function of one response, and perhaps of a covariate."""
+
+    response: Literal["previous", "first", "present"]
+    partner: Column | Input | None
+    """The covariate."""
+    by_category: Callable[[pd.Series], Array]
+    """Given the partner's values, returns (record, category); NaN where that is not known."""
+
+    def __str__(self) -> str:
+        partner = "" if self.partner is None else f" and {self.partner}"
+        return f"a function of the {self.response} response{partner}"
+
+
+@dataclass(frozen=True, eq=False)
 class Input:
     """Numbers in the model's formula that differ between records, and where they come from."""
 
@@ -85,6 +102,10 @@ class Input:
     sources: tuple[Source, ...] = ()
     """Every way in which the table reproduces it, the likeliest first; none if it is unknown."""
     is_lagged: bool = False
+    function: ResponseFunction | None = None
+    """What it would have been after other responses, if it is made from one."""
+    start: float = float("nan")
+    """If it is lagged, its value at the start of every series, should that be one number."""
 
     @property
     def data_name(self) -> str | None:
@@ -97,12 +118,20 @@ class Input:
         name = self.data_name
         return name if self.sources and self.sources[0].columns == (name,) else None
 
+    @property
+    def name(self) -> str:
+        """What to call it in a message."""
+        if self.sources and len(self.sources[0].columns) == 1:
+            return self.sources[0].columns[0]
+        return self.data_name or (f"what goes with {self.serves}" if self.serves else "a predictor")
+
     def __str__(self) -> str:
         needed = [str(source) for source in self.sources if source.is_needed]
         origin = self.named_column or " or ".join(needed[:3]) or "unknown"
         if not self.is_lagged:
             return origin
-        return f"{origin}, from earlier responses" if needed else "earlier responses"
+        history = str(self.function or "made from earlier responses")
+        return f"{origin}, {history}" if needed else history
 
 
 @dataclass(frozen=True)
@@ -122,6 +151,17 @@ class Design:
     """The columns that the model uses, apart from the time."""
     lagged: tuple[str, ...] = ()
     """What is made from earlier responses, in the user's names."""
+    dropout: bool | str | None = None
+    """As the keyword: whether leaving depends on the responses, or the model's variable for it."""
+    absorbing: tuple[int, ...] = ()
+    """The categories that no fitted record follows."""
+    hazard: OwnHazard | None = None
+    hazard_inputs: tuple[Input, ...] = ()
+    """Those of the model's own hazard, at the records that are at risk."""
+    endpoints: tuple[str, ...] = ()
+    """The model's other observed variables that share the subjects' effects."""
+    events: tuple[str, ...] = ()
+    """Of those, the ones that may be what ends a subject's follow-up."""
     labels: frozenset[str] = frozenset()
     """The columns whose numbers only name things, such as subjects or sites."""
     constants: Mapping[str, object] = field(default_factory=dict)

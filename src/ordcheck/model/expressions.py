@@ -226,3 +226,11 @@ def record_inputs(roots: Iterable[Expr]) -> dict[Expr, Array]:
         if isinstance(node, Data | Parameter)
     }
     return {node: array for node, array in arrays.items() if array is not None and array.ndim}
+
+
+def with_values(leaf: Expr, values: Array) -> Expr:
+    """Return one of `record_inputs` with other values."""
+    if isinstance(leaf, Parameter):
+        return parameter(leaf.source, values.round())
+    assert isinstance(leaf, Data)
+    return data(values, leaf.name)

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 from ordcheck._typing import Array
 from ordcheck.errors import OrdcheckError, listing
+from ordcheck.kernels.histories import Chain
 from ordcheck.model import expressions as expr
 from ordcheck.model.distributions import Distribution
 from ordcheck.model.expressions import Expr
@@ -30,19 +32,31 @@ class Population:
     latents: tuple[LatentVariable, ...] = ()
     occasion: Array | None = None
     """Each record's occasion, numbered within its subject; an occasion is unbroken in time."""
+    evidence: tuple[Expr, ...] = ()
+    """If later records are not given a record's response: the weight of each of its categories."""
+    chain: Chain | None = None
+    """If it sums over histories. Its inputs then have a value for each record and state."""
 
     @property
     def expressions(self) -> list[Expr]:
         """Everything that is evaluated for a new subject."""
-        return [*self.formula.terms, *(p for variable in self.latents for p in variable.classes)]
+        classes = (p for variable in self.latents for p in variable.classes)
+        return [*self.formula.terms, *classes, *self.evidence]
 
-    def substitute(self, replacements: Mapping[Expr, Expr]) -> Population:
-        """Return the population with some nodes replaced, in its formula and its classes."""
+    @property
+    def n_states(self) -> int:
+        """The number of states of its chain."""
+        return len(self.chain.absorbed) if self.chain else 1
+
+    def substitute(self, replacements: Mapping[Any, Expr]) -> Population:
+        """Return the population with some nodes replaced in all of its expressions."""
         latents = tuple(
             replace(variable, classes=tuple(expr.substitute(variable.classes, replacements)))
             for variable in self.latents
         )
-        return Population(self.formula.substitute(replacements), latents, self.occasion)
+        evidence = tuple(expr.substitute(self.evidence, replacements))
+        formula = self.formula.substitute(replacements)
+        return replace(self, formula=formula, latents=latents, evidence=evidence)
 
     def units(self, variable: LatentVariable, subject: Array) -> Array:
         """Return numbers that are equal for the records that share a latent variable's value."""
@@ -84,9 +98,8 @@ class RandomEffects:
 
 
 def build_population(
-    formula: Formula,
+    fitted: Population,
     effects: Sequence[RandomEffects],
-    occasion: Array | None = None,
     respell: Callable[[Expr], Expr] = lambda node: node,
 ) -> tuple[Population, dict[Expr, Expr]]:
     """Replace the fitted effects by draws from their distributions.
@@ -105,11 +118,11 @@ def build_population(
         values = joint.distribution.draw(partial(new_latent, joint.per_occasion))
         drawn |= dict(zip(joint.fitted, values, strict=True))
 
-    at_fitted = Population(formula, tuple(latents), occasion)
+    at_fitted = replace(fitted, latents=tuple(latents))
     nodes = expr.walk([*at_fitted.expressions, *drawn.values()])
     respelled = {node: other for node in nodes if (other := respell(node)) is not node}
     replacements = _closure(respelled | drawn, [name for joint in effects for name in joint.names])
-    resolved = {fitted: replacements[fitted] for fitted in drawn}
+    resolved = {effect: replacements[effect] for effect in drawn}
     return at_fitted.substitute(replacements), resolved
 
 

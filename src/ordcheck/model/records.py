@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +44,8 @@ class Records:
     n_dropped: int = 0
     advice: str = PASS_A_TABLE
     """How to supply a column that the table lacks."""
+    item: Array | None = None
+    """Codes for what tells the records of one visit apart, if visits have several."""
 
     def __len__(self) -> int:
         return len(self.y)
@@ -51,6 +54,41 @@ class Records:
     def obs(self) -> Array:
         """The positions among all the model's rows."""
         return self.table.index.to_numpy()
+
+    @property
+    def in_order(self) -> Array:
+        """The records, subject after subject and in time."""
+        return np.lexsort([self.subject] if self.times is None else [self.times, self.subject])
+
+    @property
+    def item_codes(self) -> Array:
+        """Each record's item, which is zero if there are none."""
+        return np.zeros(len(self), int) if self.item is None else self.item
+
+    @cached_property
+    def series(self) -> Array:
+        """Numbers that are equal for a subject's records of one item."""
+        return joint_codes([self.subject, self.item_codes], len(self))
+
+    @cached_property
+    def previous(self) -> Array:
+        """The position of the record before each one in its series, or -1."""
+        order, previous = np.lexsort([self.require_times(), self.series]), np.full(len(self), -1)
+        follows = np.diff(self.series[order]) == 0
+        previous[order[1:][follows]] = order[:-1][follows]
+        return previous
+
+    @cached_property
+    def first(self) -> Array:
+        """The position of the first record of each one's series."""
+        firsts = np.flatnonzero(self.previous < 0)
+        return firsts[np.argsort(self.series[firsts])][self.series]
+
+    def only(self, kept: Array) -> Records:
+        """Return the records in a mask."""
+        times, item = (x if x is None else x[kept] for x in (self.times, self.item))
+        own = {"y": self.y[kept], "subject": self.subject[kept], "table": self.table[kept]}
+        return replace(self, times=times, item=item, **own)
 
     def ranks(self, inputs: Sequence[Array]) -> Ranks:
         """Rank the records by subject, time, the model's inputs and the response."""

@@ -15,7 +15,7 @@ from ordcheck.plots import marks
 from ordcheck.plots.axis import Axis
 from ordcheck.plots.grid import Grid
 from ordcheck.plots.inputs import each_level, given, posterior_mean, result_of
-from ordcheck.plots.style import LOOKS
+from ordcheck.plots.style import LOOKS, look_of
 from ordcheck.plots.text import LITERAL, percent, value_label
 
 
@@ -58,6 +58,10 @@ def plot_dependence(
         raise OrdcheckError("max_lag and bins have no effect on transitions: leave them out.")
     keywords |= given(level=level, ci_prob=ci_prob, random_seed=random_seed, **options)
     result = result_of(fit, serial_dependence, "lag_band", keywords)
+    if set(result["lag_pairs"].dims) - {"lag", "level"}:
+        raise OrdcheckError(
+            "This plot draws one stratum: select it from the result, or use plot_transitions."
+        )
     band = f"{percent(result.attrs['ci_prob'])} predictive band, pointwise"
     rows = [LOOKS[name].name for name in each_level(result)]
     draw = _correlations if kind == "correlation" else _transitions
@@ -74,8 +78,12 @@ def _correlations(result: xr.Dataset, rows: list[str], band: str, ax: Any) -> Gr
         for one, (dim, axis) in zip(row, axes.items(), strict=True):
             box, mean = 0.5 * bool(axis.ticks), posterior_mean(level[f"{dim}_correlation"])
             marks.zero_line(one)
-            marks.band(one, axis.x, level[f"{dim}_band"].to_numpy(), LOOKS[name], band, box)
-            marks.points(one, axis.x, mean.to_numpy(), LOOKS[name], "posterior mean", not box)
+            marks.band(
+                one, axis.x, level[f"{dim}_band"].to_numpy(), look_of(name, result), band, box
+            )
+            marks.points(
+                one, axis.x, mean.to_numpy(), look_of(name, result), "posterior mean", not box
+            )
             axis.dress(one, grid.panel_width)
             one.set_xlabel(grid.fitted(axis.label), **LITERAL)
     grid.share(y="residual correlation")
@@ -92,7 +100,7 @@ def _transitions(result: xr.Dataset, rows: list[str], band: str, ax: Any) -> Gri
     grid = Grid.of(ax, rows, titles, **axis.room)
     for row, (name, level) in zip(grid.axes, each_level(result).items(), strict=True):
         for i, one in enumerate(row):
-            cells, look = level.isel(previous=i), LOOKS[name]
+            cells, look = level.isel(previous=i), look_of(name, result)
             predicted = posterior_mean(cells["transition_predicted"]).to_numpy()
             marks.band(one, axis.x, cells["transition_band"].to_numpy(), look, band, box=0.6)
             marks.curve(one, axis.x, predicted, look, "predicted", **marks.DASHES)

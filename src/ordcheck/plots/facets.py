@@ -20,7 +20,7 @@ from ordcheck.plots.axis import Axis
 from ordcheck.plots.flags import flagged_cells
 from ordcheck.plots.grid import Grid, require_few_panels
 from ordcheck.plots.inputs import each_level, posterior_mean
-from ordcheck.plots.style import LOOKS, Look, ink
+from ordcheck.plots.style import LOOKS, Look, distorted_levels, ink, look_of
 from ordcheck.plots.text import cell_labels, percent
 
 if TYPE_CHECKING:
@@ -51,6 +51,7 @@ def cell_means(result: xr.Dataset, report: Verdict | None) -> xr.Dataset:
             means = means.expand_dims(name, axis=-1)
     lower, upper = (means["simultaneous_band"].isel(ci_bound=i, drop=True) for i in (0, 1))
     outside = (means["residual"] < lower - _ROUNDING) | (means["residual"] > upper + _ROUNDING)
+    outside &= ~means["level"].isin(distorted_levels(means))
     flagged = flagged_cells(means, report) if report else xr.zeros_like(outside)
     return means.assign(outside=outside, flagged=flagged).assign_attrs(
         flagged_by=f"flagged by the report ({report.level} level)" if report else ""
@@ -102,7 +103,9 @@ class Facets:
     """The cells of each panel."""
 
     @classmethod
-    def of(cls, means: xr.Dataset, along: str, overlay: bool | None, ax: Any) -> Facets:
+    def of(
+        cls, means: xr.Dataset, along: str, overlay: bool | None, ax: Any, subtitle: str = ""
+    ) -> Facets:
         """Give cutpoints or categories the columns, and groups and levels the rows."""
         groups = [dim for dim in stratum_dims(means) if dim != along]
         across = [dim for dim in _COLUMNS if dim in means.dims]
@@ -112,7 +115,7 @@ class Facets:
         down = groups + ["level"] * (not overlay and means.sizes["level"] > 1)
         if down and all(means.sizes[dim] == 1 for dim in across):
             across, down = across + (groups or down), down[len(groups) :] if groups else []
-        rows, columns = _combinations(means, down), _combinations(means, across)
+        rows, columns = combinations(means, down), combinations(means, across, subtitle)
         axis = None if along == "bin" else Axis.of(along, means[along].to_numpy())
         room = axis.room if axis else {}
         grid = Grid.of(ax, [title for title, _ in rows], [title for title, _ in columns], **room)
@@ -128,22 +131,24 @@ class Facets:
                 else:
                     box = _BOX / len(levels) * bool(self.axis.ticks)
                     x = self.axis.x + box * (i - (len(levels) - 1) / 2)
-                look = LOOKS[name]
+                look = look_of(name, self.means)
                 if len(levels) > 1 and not box:  # full fills would mix into a third level's colour
                     look = replace(look, fill=0.06)
                 yield Series(ax, cells, look, x, box)
 
-    def finish(self, y: str, limits: tuple[float, float]) -> Array:
+    def finish(self, y: str, limits: tuple[float, float], note: str = "") -> Array:
         """Set the axes and the legend, and return the panels."""
         for ax in self.grid.axes.flat:
             ax.set_ylim(limits)
             if self.axis:
                 self.axis.dress(ax, self.grid.panel_width)
         self.grid.share(self.axis.label if self.axis else None, y)
-        return self.grid.finish()
+        return self.grid.finish(note)
 
 
-def _combinations(means: xr.Dataset, dims: list[str]) -> list[tuple[str, dict[str, int]]]:
+def combinations(
+    means: xr.Dataset, dims: list[str], subtitle: str = ""
+) -> list[tuple[str, dict[str, int]]]:
     """Return a title and the positions of each combination of some dims' cells."""
     labels = [
         [LOOKS[name].name for name in means[dim].to_numpy()]
@@ -152,7 +157,10 @@ def _combinations(means: xr.Dataset, dims: list[str]) -> list[tuple[str, dict[st
         for dim in dims
     ]
     return [
-        ("\n".join(map(list.__getitem__, labels, at)), dict(zip(dims, at, strict=True)))
+        (
+            "\n".join(filter(None, [*map(list.__getitem__, labels, at), subtitle])),
+            dict(zip(dims, at, strict=True)),
+        )
         for at in np.ndindex(*map(len, labels))
     ]
 

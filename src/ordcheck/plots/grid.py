@@ -138,8 +138,8 @@ class Grid:
             font = {"fontsize": font_size(), "fontweight": setting("axes.labelweight")}
             getattr(self.figure, f"sup{name}label")(text, ma="center", **font, **LITERAL)
 
-    def finish(self) -> Array:
-        """Add one legend of everything that was drawn with a label, and return the panels."""
+    def finish(self, note: str = "") -> Array:
+        """Add one legend of all that was drawn with a label, under a note, and return the panels."""
         entries: dict[str, Any] = {}
         for ax in self.axes.flat:
             handles, labels = ax.get_legend_handles_labels()
@@ -161,7 +161,11 @@ class Grid:
                 columnspacing=1.2,
                 labelspacing=0.3,
             )
-        for text in legend.get_texts():
+        if note:
+            width = self.panel_width if self.places is None else _inches(self.figure)[0]
+            points = legend.get_texts()[0].get_fontsize()
+            legend.set_title(wrap(note, characters(width, points), lines=4), {"size": points})
+        for text in [*legend.get_texts(), legend.get_title()]:
             text.set(**LITERAL)
         return self.axes
 

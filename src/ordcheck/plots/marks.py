@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ordcheck._typing import Array
-from ordcheck.plots.style import Look, ink
+from ordcheck.plots.style import Look, font_size, ink
 from ordcheck.plots.text import percent
 
 if TYPE_CHECKING:
@@ -138,3 +138,26 @@ def support(ax: Axes, x: Array, counts: Array, most: float, colour: Any) -> None
     ax.vlines(x, 0, heights, colors=colour, lw=2, alpha=0.45, transform=frame, gid="support")
     label = f"records (tallest bar {most:.0f})"
     ax.plot([], [], "|", color=ink(), alpha=0.45, ms=8, markeredgewidth=2, label=label)
+
+
+def numbers(ax: Axes, x: Array, counts: Array, most: int, label: str) -> None:
+    """Write counts along the foot of a panel, for at most so many evenly spread points."""
+    frame, known = ax.get_xaxis_transform(), np.flatnonzero(np.isfinite(x))
+    free_from, spacing = -np.inf, np.ptp(x[known]) / most
+    for i in known:
+        if x[i] >= free_from:
+            font = {"fontsize": 0.72 * font_size(), "color": ink(), "alpha": 0.75}
+            ax.text(
+                x[i],
+                0.015,
+                f"{counts[i]}",
+                ha="center",
+                va="bottom",
+                transform=frame,
+                gid="on_study",
+                **font,
+            )
+            free_from = x[i] + spacing
+    ax.plot(
+        [], [], linestyle="", marker="$n$", color=ink(), alpha=0.75, markeredgewidth=0, label=label
+    )

@@ -18,8 +18,8 @@ from ordcheck.fit import Fit
 from ordcheck.plots import facets, marks
 from ordcheck.plots.flags import require_report
 from ordcheck.plots.inputs import given, is_result, read_fit, result_of
-from ordcheck.plots.style import ink
-from ordcheck.plots.text import percent
+from ordcheck.plots.style import caveat, font_size, ink
+from ordcheck.plots.text import characters, percent
 
 
 def plot_residuals(
@@ -92,7 +92,8 @@ def plot_vpc(
     """Plot a visual predictive check: observed proportions over time, in predictive bands.
 
     The shading is ``predicted`` plus ``band``. It holds cell by cell, so a correct model leaves
-    some points outside it; only those outside the simultaneous band are ringed.
+    some points outside it; only those outside the simultaneous band are ringed. If subjects leave
+    early, each panel has the numbers still on study, and the legend the chance of leaving.
 
     Parameters
     ----------
@@ -103,7 +104,8 @@ def plot_vpc(
     x : str, optional
         A column to go along x in place of the time, such as the dose.
     level : str or sequence of str, optional
-        By default marginal, or sequential if that is refused.
+        By default marginal, or on study where leaving depends on the responses. If neither can be
+        had, another level is drawn, and the titles say so.
     kind : {"category", "cumulative"}, optional
         The proportion in each category (the default), or at or below each cutpoint.
     bins, smooth, ci_prob, envelope_prob, random_seed, **options
@@ -125,16 +127,30 @@ def plot_vpc(
         fit = read_fit(fit, keywords)
         require_choice("kind", keywords.setdefault("kind", "category"), ("category", "cumulative"))
         keywords["by"] = as_names([*as_names(keywords.pop("x", fit.records.time)), *as_names(by)])
-        keywords["level"] = Analysis.of(fit, {}).level_names(level, ["marginal"])
+        keywords["level"] = (
+            Analysis.of(fit, {}).grouped_by(keywords["by"]).level_names(level, ["marginal"])
+        )
     means, along = _means(fit, keywords, report)
     if means.attrs["kind"] == "quantile":
         raise OrdcheckError("Quantile residuals are not proportions: use plot_residuals.")
-    panels = facets.Facets.of(means, along, False, ax)
+    levels = means["level"].to_numpy()  # several are named beside their rows
+    panels = facets.Facets.of(
+        means, along, False, ax, caveat(levels[0]) if len(levels) == 1 else ""
+    )
+    has_numbers = "n_on_study" in means
     for series in panels:
         _draw_proportions(series)
+        if has_numbers:
+            counts = series["n_on_study"]
+            room = characters(panels.grid.panel_width, 0.72 * font_size()) // (
+                len(str(counts.max())) + 2
+            )
+            marks.numbers(series.ax, series.x, counts, room, "subjects on study, at the foot")
     highest = (means["predicted"] + means["band"]).clip(max=1), means["observed"]
     top = max(float(values.max()) for values in highest) or 1.0
-    return panels.finish("proportion of records", (-0.04 * top, 1.12 * top))
+    dropout = means.attrs.get("dropout")
+    limits = -(0.17 if has_numbers else 0.04) * top, 1.12 * top
+    return panels.finish("proportion of records", limits, f"Dropout: {dropout}" if dropout else "")
 
 
 def _means(fit: Any, keywords: dict[str, Any], report: Verdict | None) -> tuple[xr.Dataset, str]:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+
+import xarray as xr
 
 
 @dataclass(frozen=True)
@@ -14,16 +16,40 @@ class Look:
     colour: str
     marker: str
     dash: str
+    given: str = ""
+    """What it knows of the subject, unless it is a population average."""
     fill: float = 0.2
     """The opacity of its bands."""
 
 
 LOOKS = {
-    "conditional": Look("conditional", "#0072B2", "o", "-"),
+    "conditional": Look("conditional", "#0072B2", "o", "-", "at fitted effects"),
     "marginal": Look("marginal", "#E69F00", "s", "--"),
-    "sequential": Look("sequential", "#009E73", "D", "-."),
-    "held_out": Look("held-out", "#CC79A7", "^", ":"),
+    "on_study": Look("on study", "#D55E00", "s", "--"),
+    "sequential": Look("sequential", "#009E73", "D", "-.", "one step ahead"),
+    "held_out": Look("held-out", "#CC79A7", "^", ":", "given the others"),
 }
+
+
+def distorted_levels(result: xr.Dataset) -> list[str]:
+    """Return the levels of a result at which dropout looks like misfit."""
+    return result.attrs.get("distorted_by_dropout", "").split(", ")
+
+
+def look_of(level: str, result: xr.Dataset) -> Look:
+    """Return a level's look, under a name that says if dropout distorts it."""
+    look = LOOKS[level]
+    return (
+        replace(look, name=f"{look.name}, ignoring dropout")
+        if level in distorted_levels(result)
+        else look
+    )
+
+
+def caveat(level: str) -> str:
+    """Return the title that keeps a level from passing for a population average, if it is none."""
+    look = LOOKS[level]
+    return f"({look.name}: {look.given})" if look.given else ""
 
 
 def setting(name: Any) -> Any:

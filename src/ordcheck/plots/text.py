@@ -73,8 +73,11 @@ def cell_ends(result: xr.Dataset, dim: str) -> tuple[Any, Any]:
 
 def cell_labels(result: xr.Dataset, dim: str) -> list[str]:
     """Name each cell along a dim: an event or a stratum."""
+    response = result.attrs.get("response", "response")
+    if dim == "change" and "change_band" in result:
+        return [f"{response} {change}" for change in result[dim].to_numpy()]
     relation = {"cutpoint": "≤", "category": "="}.get(dim)
-    name = result.attrs.get("response", "response") if relation else dim
+    name = response if relation else dim
     return [
         f"{name} {relation or '='} {value_label(low)}"
         if low == high

@@ -11,10 +11,14 @@ import numpy as np
 from ordcheck._typing import Array
 from ordcheck.errors import OrdcheckError, listing
 from ordcheck.kernels.compiling import dense
+from ordcheck.kernels.filtering import Model
+from ordcheck.kernels.histories import Layout
+from ordcheck.kernels.links import LINK_CODES
 from ordcheck.model.algebra import latent_free_inputs
 from ordcheck.model.draws import Block
 from ordcheck.model.evaluation import Program
 from ordcheck.model.expressions import ZERO, Expr, latent
+from ordcheck.model.markov import memoryless
 from ordcheck.model.population import Population
 from ordcheck.model.records import Records
 
@@ -37,7 +41,10 @@ class Panel:
 
 @dataclass(frozen=True)
 class AtNodes:
-    """A formula at nodes; each array broadcasts to (draw, subject, position, ...)."""
+    """A formula at nodes; each array broadcasts to (draw, subject, position, ...).
+
+    With a chain, each record takes up a position for every state.
+    """
 
     cutpoints: Array
     values: Array
@@ -46,6 +53,13 @@ class AtNodes:
     """Of a normal shift of the predictor that is integrated without nodes."""
     log_weights: Array
     """(draw, subject, node)."""
+    evidence: Array
+    """(..., category, node); all ones if the population has none."""
+
+    def model(self, link: str | None) -> Model:
+        """Return the arrays as the kernels take them."""
+        cutpoints = dense(self.cutpoints, (len(self.values), *self.cutpoints.shape[1:]))
+        return Model(LINK_CODES[link], cutpoints, np.exp(-cutpoints.clip(-700, 700)), self.values)
 
 
 class Evaluator:
@@ -55,6 +69,8 @@ class Evaluator:
         self.link, latents = population.formula.link, population.latents
         self.n_categories, self.obs = len(records.categories), records.obs
         self.n_classes = [len(variable.classes) for variable in latents]
+        self.n_states, self.chain = population.n_states, population.chain or memoryless(records)
+        self.n_evidence = len(population.evidence)
         outputs = [variance, *population.expressions]
         inputs = latent_free_inputs(outputs)
         self._before = Program(inputs)
@@ -62,7 +78,8 @@ class Evaluator:
 
     def panel(self, rows: Array, counts: Array) -> Panel:
         """Prepare a table of records."""
-        return Panel(rows, counts, self._before.bind(rows))
+        by_state = rows[..., None] * self.n_states + np.arange(self.n_states)
+        return Panel(rows, counts, self._before.bind(by_state.reshape(len(rows), -1)))
 
     def panels(self, records: Array, subject: Array, n_nodes: int) -> Iterator[Panel]:
         """Lay out records, which are sorted by subject, by subjects with similar counts."""
@@ -73,7 +90,8 @@ class Evaluator:
         widths = -(-counts // granule) * granule
         for width in np.unique(widths):
             members = np.flatnonzero(widths == width)
-            n_panels = min(len(members), -(-len(members) * width * n_nodes // CACHED_VALUES))
+            n_values = len(members) * width * self.n_states * n_nodes
+            n_panels = min(len(members), -(-n_values // CACHED_VALUES))
             for part in np.array_split(members, n_panels):
                 offsets = np.minimum(np.arange(width), counts[part, None] - 1)
                 yield self.panel(records[starts[part, None] + offsets], counts[part])
@@ -104,10 +122,15 @@ class Batch:
         """The numbers of draws, subjects and positions."""
         return len(self.draws), *self.rows.shape[1:]
 
+    @property
+    def layout(self) -> Layout:
+        """The records as the kernels take them."""
+        return Layout(self.draws, dense(self.rows, dtype=int), dense(self.counts, dtype=int))
+
     def split(self, n_nodes: int, limit: int = CACHED_VALUES) -> Iterator[Batch]:
         """Cut the draws, so that each part has about `limit` values at the nodes."""
         width = 1 if self.evaluator.link else self.evaluator.n_categories
-        step = max(1, limit // (self.rows[0].size * n_nodes * width))
+        step = max(1, limit // (self.rows[0].size * self.evaluator.n_states * n_nodes * width))
         for start in range(0, len(self.draws), step):
             part = slice(start, start + step)
             rows, counts, *inputs = (
@@ -133,7 +156,8 @@ class Batch:
 
     def first(self, count: int) -> Batch:
         """Keep each subject's first records."""
-        inputs = [x[:, :, :count] if x.ndim == 4 else x for x in self.inputs]
+        end = count * self.evaluator.n_states
+        inputs = [x[:, :, :end] if x.ndim == 4 else x for x in self.inputs]
         return replace(self, rows=self.rows[..., :count], inputs=inputs)
 
     def at(self, nodes: Sequence[Array], log_weights: Array | None = None) -> AtNodes:
@@ -144,7 +168,7 @@ class Batch:
             log_weights = np.zeros((1, 1, 1))
         else:
             log_weights = self._with_class_probabilities(log_weights, nodes, terms[size:])
-        shape = (*self.shape, log_weights.shape[-1])
+        shape = (*self.shape[:2], self.shape[2] * evaluator.n_states, log_weights.shape[-1])
         if evaluator.link:
             cutpoints = np.concatenate(np.broadcast_arrays(*terms[: size - 1]), axis=-1)
             values = dense(terms[size - 1], shape)[..., None, :]
@@ -156,7 +180,9 @@ class Batch:
             cutpoints = np.zeros((1, 1, 1, 1))
             values = np.stack([np.broadcast_to(p, shape) for p in terms[:size]], axis=-2)
             values, log_weights = self._valid_probabilities(values, log_weights)
-        return AtNodes(cutpoints, values, variance[..., 0], log_weights)
+        evidence = terms[len(terms) - evaluator.n_evidence :] or [np.ones((1, 1, 1, 1))]
+        stacked = dense(np.stack(np.broadcast_arrays(*evidence), axis=-2))
+        return AtNodes(cutpoints, values, variance[..., 0], log_weights, stacked)
 
     @np.errstate(divide="ignore")
     def _with_class_probabilities(
@@ -206,7 +232,8 @@ class Batch:
 
     def describe(self, mask: Array) -> str:
         """Name the draws and records in a mask (draw, subject, position)."""
-        mask, rows = np.broadcast_to(mask, self.shape), np.broadcast_to(self.rows, self.shape)
+        rows = np.broadcast_to(self.rows, self.shape).repeat(self.evaluator.n_states, axis=2)
+        mask = np.broadcast_to(mask, rows.shape)
         names = self.names[np.unique(self.draws[mask.any(axis=(1, 2))])[:5]]
         draws = ", ".join(f"(chain {chain}, draw {draw})" for chain, draw in names)
         return f"{draws}, in records {listing(np.unique(self.evaluator.obs[rows[mask]]))}"

@@ -9,12 +9,17 @@ and then multiply each w_q by the probability, at b_q, of the response that was 
 weights sum to the subject's likelihood, and dividing one record's factor out of them again gives
 that record's held-out prediction.
 
+A population may state other evidence than the response: a weight e_k for each category, such as the
+chance of staying on study after it. The factor is then sum_k p_jk(b_q) e_k. With a Markov element,
+p_jk(b_q) is first summed over the histories that the evidence leaves open; see `kernels.histories`.
+
 `Filter.run` lets `Refinement` choose the nodes. `BlockFilter` evaluates the formula at them and
 calls the loop that does these sums, `kernels.filtering.condition`.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from enum import Enum
 from functools import cached_property, partial
@@ -24,15 +29,15 @@ import numpy as np
 from ordcheck._typing import Array
 from ordcheck.fit import Fit
 from ordcheck.kernels.compiling import dense
-from ordcheck.kernels.filtering import FLOOR, Histories, Model, Nodes, Results, condition
-from ordcheck.kernels.links import LINK_CODES
+from ordcheck.kernels.filtering import FLOOR, Histories, Nodes, Results, condition
 from ordcheck.model.algebra import peel_all
 from ordcheck.model.draws import Block
 from ordcheck.model.expressions import ONE, ZERO, apply, latent
 from ordcheck.model.formula import Formula
 from ordcheck.model.population import Population
 from ordcheck.prediction import far_tails
-from ordcheck.prediction.batches import Batch, Evaluator
+from ordcheck.prediction.batches import Batch, Evaluator, Panel
+from ordcheck.prediction.histories import over_histories
 from ordcheck.prediction.ladder import Ladder, Resolution, SubjectRule
 from ordcheck.prediction.placement import Placement, moves
 from ordcheck.prediction.refinement import Errors, Plan, Refinement
@@ -50,13 +55,24 @@ class Target(Enum):
     SEQUENTIAL = "sequential"
     HELD_OUT = "held_out"
     LIKELIHOOD = "log-likelihood"
+    MARGINAL = "marginal"
+    ON_STUDY = "on_study"
+
+    @property
+    def sees_responses(self) -> bool:
+        """Whether the result depends on the responses that were observed."""
+        return self not in (Target.MARGINAL, Target.ON_STUDY)
 
 
 class Filter:
     """Conditions every subject of a fit, within a tolerance at every draw."""
 
     def __init__(self, fit: Fit, population: Population, tolerance: float, target: Target) -> None:
-        self.sequences = Sequences(fit, population, leave_out=target is not Target.SEQUENTIAL)
+        leave_out = target in (Target.HELD_OUT, Target.LIKELIHOOD)
+        self.sequences = Sequences(
+            fit, population, leave_out=leave_out, sees_responses=target.sees_responses
+        )
+        self._is_plain = not (population.chain or population.evidence)
         self._evaluator = Evaluator(_with_matrix_product(population), fit.records)
         self._ladder = Ladder.of(population, conditioned=True)
         self._new_block_filter = partial(BlockFilter, self._ladder, self.sequences, target)
@@ -91,6 +107,13 @@ class Filter:
         self._refinement.run(self._everyone, block, results)
         return results
 
+    def panels(self, evaluator: Evaluator) -> Iterator[tuple[Panel, SubjectRule]]:
+        """Lay out every subject for an evaluator, with the rule on which it starts."""
+        for panel, resolution in self._everyone.panels:
+            rule = self._ladder.at(resolution)
+            assert rule
+            yield evaluator.panel(panel.rows, panel.counts), rule
+
     @cached_property
     def _everyone(self) -> Plan:
         return self._refinement.plan(self.sequences.order, self._starts)
@@ -103,7 +126,7 @@ class Filter:
         with np.errstate(divide="ignore"):
             logs = np.log(categories[draws, records])
         lost = categories[draws, records, y[draws, records]] < FLOOR
-        if not self._ladder.per_occasion:
+        if self._is_plain and not self._ladder.per_occasion:
             for own in np.unique(subject[records[lost]]):
                 rows, here = self.sequences.of(own), lost & (subject[records] == own)
                 place = np.argmax(records[here, None] == rows, axis=1)
@@ -164,7 +187,7 @@ class BlockFilter:
             final_rim_share=np.zeros(pairs),
         )
         placement, left_behind, start = Placement.at_prior(self._ladder, rule), np.zeros(pairs), 0
-        for end in moves(self._ladder, n_positions):
+        for end in moves(self._ladder, n_positions) if self._target.sees_responses else ():
             weights = np.empty((*pairs, len(rule)))
             self._stage(batch, placement, start, end, results._replace(weights=weights))
             placement, start = placement.moved(weights), end
@@ -178,6 +201,8 @@ class BlockFilter:
             # The nodes' weights sum to one without the part of the prior that is beyond them.
             beyond = _BEYOND_RIM * results.final_rim_share + rule.prior_beyond
             return Errors(rule.rule.error(likelihood_scatter), beyond + left_behind)
+        if self._target is Target.MARGINAL:  # the weights are still the prior's
+            return Errors(rule.rule.error(results.scatter), np.full(pairs, rule.prior_beyond))
         scatter = np.maximum(results.scatter, _UNRESOLVED**2 * likelihood_scatter)
         return Errors(rule.rule.error(scatter), _BEYOND_RIM * results.rim_share + left_behind)
 
@@ -185,25 +210,25 @@ class BlockFilter:
         self, batch: Batch, placement: Placement, start: int, end: int, results: Results
     ) -> None:
         """Condition on the records before `end`, and predict those that are due."""
-        at_nodes, rule = batch.first(end).at(placement.nodes, placement.log_weights), placement.rule
-        if self._target is Target.SEQUENTIAL:
+        stage, rule = batch.first(end), placement.rule
+        at_nodes = stage.at(placement.nodes, placement.log_weights)
+        if not self._sequences.leave_out:
             first_due = start
         elif self._target is Target.HELD_OUT and end == batch.shape[2]:
             first_due = 0
         else:
             first_due = end  # none
 
-        cutpoints = dense(at_nodes.cutpoints, (batch.shape[0], *at_nodes.cutpoints.shape[1:]))
-        odds = np.exp(-cutpoints.clip(-700, 700))
-        model = Model(LINK_CODES[batch.evaluator.link], cutpoints, odds, at_nodes.values)
+        model, factors = over_histories(
+            stage, at_nodes, self._y if self._sequences.leave_out else None
+        )
         log_weights = dense(at_nodes.log_weights)
         nodes = Nodes(log_weights, rule.rule.n_copies, rule.occasion_weights, rule.rim)
         histories = Histories(
-            draws=batch.draws,
-            rows=dense(batch.rows, dtype=int),
-            counts=dense(batch.counts, dtype=int),
+            *batch.layout,
             y=self._y,
             steps=self._sequences.steps,
+            factors=factors,
             uniforms=self._uniforms,
             first_due=first_due,
             leave_out=self._sequences.leave_out,

@@ -81,7 +81,8 @@ class Ladder:
     def of(cls, population: Population, *, conditioned: bool) -> Ladder:
         """Describe a population, for averaging single records or for conditioning on them."""
         formula, latents = population.formula, population.latents
-        used = frozenset[int]().union(*(term.latents for term in formula.terms))
+        roots = [*formula.terms, *population.evidence]
+        used = frozenset[int]().union(*(root.latents for root in roots))
         normal = [i for i in sorted(used) if not latents[i].classes]
         per_occasion = [i for i in normal if conditioned and latents[i].per_occasion]
         is_linear = bool(formula.link) and not peel_all(formula.terms[-1], normal)[0].latents
@@ -90,8 +91,8 @@ class Ladder:
             tuple(i for i in normal if i not in per_occasion),
             tuple(per_occasion),
             is_linear,
-            may_jump(formula.terms, frozenset(normal)),
-            may_bend(formula.terms, frozenset(normal)),
+            may_jump(roots, frozenset(normal)),
+            may_bend(roots, frozenset(normal)),
             may_have_modes=conditioned and not is_linear,
         )
 

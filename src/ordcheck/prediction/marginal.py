@@ -24,12 +24,12 @@ from ordcheck.model.population import LatentVariable, Population
 from ordcheck.prediction import far_tails, quadrature
 from ordcheck.prediction.averaging import average
 from ordcheck.prediction.batches import Batch, Evaluator
-from ordcheck.prediction.conditional import Simulator
 from ordcheck.prediction.gauss_shortcut import LEAST_RECORDS, GaussShortcut
 from ordcheck.prediction.ladder import Ladder, Resolution, SubjectRule
 from ordcheck.prediction.probabilities import Prediction
 from ordcheck.prediction.randomness import Randomness
 from ordcheck.prediction.refinement import PILOT_DRAWS, Errors, Integrand, Plan, Refinement
+from ordcheck.prediction.simulation import Simulator
 from ordcheck.prediction.smoothed_link import smoothed_link
 
 _RECORDS_REFINED_TOGETHER = 64  # a long series need not be held in memory at all nodes at once

@@ -12,7 +12,7 @@ from ordcheck._typing import Array, Seed
 from ordcheck.fit import Fit
 from ordcheck.model.draws import Block
 
-QUANTILES, RESPONSES, EFFECTS, NODES = range(4)
+QUANTILES, RESPONSES, EFFECTS, NODES, EXITS = range(5)
 """What a stream of random numbers is for."""
 
 
@@ -37,7 +37,11 @@ class Randomness:
 
     def per_record(self, block: Block, purpose: int) -> Array:
         """Return uniform numbers strictly between 0 and 1, (draw, record)."""
-        uniforms = np.empty((len(block.ids), len(self.record_rank)))
+        return self.per_unit(block, purpose, self.record_rank)
+
+    def per_unit(self, block: Block, purpose: int, unit: Array) -> Array:
+        """Return such numbers that are shared by the records of each unit."""
+        uniforms = np.empty((len(block.ids), unit.max() + 1))
         for row, rng in zip(uniforms, self.generators(block, purpose), strict=True):
             rng.random(out=row)
-        return np.maximum(uniforms.take(self.record_rank, axis=1), 2.0**-54)
+        return np.maximum(uniforms.take(unit, axis=1), 2.0**-54)

@@ -82,7 +82,7 @@ class Refinement:
                 raise self._out_of_reach("the model has too many effects to integrate jointly")
             found = self.evaluator.panels(members, self.subject, len(rule))
             panels += [(panel, resolution) for panel in found]
-            cost += len(members) * len(rule)
+            cost += len(members) * len(rule) * self.evaluator.n_states
         return Plan(panels, cost)
 
     def starts(
@@ -139,7 +139,8 @@ class Refinement:
         self, batch: Batch, chosen: Array, resolution: Resolution, error: Array
     ) -> None:
         rule = self.ladder.at(resolution)
-        if rule and len(rule) * batch.shape[2] * self.evaluator.n_categories <= _MAX_VALUES:
+        per_node = batch.shape[2] * self.evaluator.n_states * self.evaluator.n_categories
+        if rule and len(rule) * per_node <= _MAX_VALUES:
             return
         largest = np.nan_to_num(error[chosen], nan=1).max().clip(max=1)
         raise self._out_of_reach(

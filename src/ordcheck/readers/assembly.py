@@ -4,20 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 
 from ordcheck._typing import Array, Names, as_names
 from ordcheck.errors import OrdcheckError
 from ordcheck.fit import Fit
 from ordcheck.model import expressions as expr
-from ordcheck.model.design import Derived, Design, Input
+from ordcheck.model.design import Derived, Input
 from ordcheck.model.expressions import Data, Expr, Parameter
-from ordcheck.model.partitions import count, determines, equivalent
+from ordcheck.model.partitions import count, determines
 from ordcheck.model.records import Records
+from ordcheck.readers.dropout import absorbing_categories, hazard_inputs
 from ordcheck.readers.infer import roles
 from ordcheck.readers.infer.columns import SourceFinder
-from ordcheck.readers.infer.lags import LagTest
 from ordcheck.readers.infer.names import names_fixed_levels
+from ordcheck.readers.lagged import with_lags
+from ordcheck.readers.markov import with_histories
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Stated:
 
     covariates: Names = None
     lagged: Names = None
+    dropout: bool | str | None = None
     formula_columns: Sequence[str] | None = None
     """The columns that a formula names, which leaves no doubt that it uses just those."""
     terms: Sequence[Derived] = ()
@@ -33,7 +35,7 @@ class Stated:
 
 
 def with_design(fit: Fit, stated: Stated) -> Fit:
-    """Say where each input comes from, and refuse the levels that a lag would make wrong."""
+    """Say where each input comes from, and how the subjects' histories bear on their records."""
     records, table = fit.records, fit.records.table
     covariates = _known_names("covariates", stated.covariates, records)
     data_names = {getattr(node, "name", None) for node in expr.walk(_formula(fit))}
@@ -49,30 +51,36 @@ def with_design(fit: Fit, stated: Stated) -> Fit:
     finder = SourceFinder(records, list(names), vouched, stated.terms)
     inputs = _inputs(fit, finder)
     item, item_codes = roles.find_item(records, (found.values for found in inputs))
+    records = replace(records, item=item_codes)
+    absorbing = absorbing_categories(records, stated.dropout)
+    inputs = with_lags(records, inputs, lagged, responses, list(names), absorbing)
     if lagged is None:
-        inputs = _with_tested_lags(records, inputs, item_codes, responses)
-        lagged = [_name_of(found) for found in inputs if found.is_lagged]
-    else:
-        inputs = [replace(x, is_lagged=_is_named_in(x, lagged)) for x in inputs]
+        lagged = [found.name for found in inputs if found.is_lagged]
 
     occasion = fit.population.occasion if fit.population else None
     given = {"covariates": covariates, "lagged": stated.lagged}
-    design = Design(
-        tuple(dict.fromkeys([records.response, *responses])),
-        tuple(subjects),
-        records.time,
-        item,
-        None if occasion is None else _occasion(occasion, finder),
-        tuple(inputs),
-        _covariates(records, inputs, used if covariates is None else covariates, subjects),
-        tuple(dict.fromkeys(lagged)),
-        roles.label_columns(records, [*subjects[:1], *_grouping_columns(inputs)]),
-        _constants(fit, vouched),
-        frozenset(keyword for keyword, value in given.items() if value is not None),
+    hazard = fit.design.hazard
+    design = replace(
+        fit.design,
+        response_columns=tuple(dict.fromkeys([records.response, *responses])),
+        subject_columns=tuple(subjects),
+        time=records.time,
+        item=item,
+        occasion=None if occasion is None else _occasion(occasion, finder),
+        inputs=tuple(inputs),
+        covariates=_covariates(
+            records, inputs, used if covariates is None else covariates, subjects
+        ),
+        lagged=tuple(dict.fromkeys(lagged)),
+        dropout=hazard.variable if hazard else stated.dropout,
+        absorbing=absorbing,
+        hazard_inputs=hazard_inputs(records, hazard, list(names), vouched) if hazard else (),
+        labels=roles.label_columns(records, [*subjects[:1], *_grouping_columns(inputs)]),
+        constants=_constants(fit, vouched),
+        stated=frozenset(keyword for keyword, value in given.items() if value is not None),
     )
-    refusals = _lag_refusals(design) | dict(fit.refusals)
-    records = replace(records, table=design.labelled(table))
-    return replace(fit, records=records, design=design, refusals=refusals)
+    fit = replace(fit, records=replace(records, table=design.labelled(table)), design=design)
+    return with_histories(fit, fit.population, {found: found.values for found in inputs})
 
 
 def _known_names(
@@ -144,39 +152,6 @@ def _occasion(occasion: Array, finder: SourceFinder) -> Input:
     )
 
 
-def _with_tested_lags(
-    records: Records, inputs: list[Input], item: Array | None, responses: Collection[str]
-) -> list[Input]:
-    @cache
-    def test() -> LagTest:
-        if records.times is not None:
-            return LagTest(records, item, [])
-        columns = (records.table[name] for name in records.table)
-        ordered = [
-            x.rank(method="dense").to_numpy(float) for x in columns if x.dtype.kind in "iufmM"
-        ]
-        return LagTest(records, item, [*(x.values for x in inputs), *ordered])
-
-    def is_lagged(found: Input) -> bool:
-        if found.data_name in responses and not equivalent(found.values, records.y):
-            return True  # the graph itself reads the responses of other records
-        return test().finds_lag(found.values.astype(float))
-
-    return [replace(found, is_lagged=is_lagged(found)) for found in inputs]
-
-
-def _is_named_in(found: Input, names: Collection[str]) -> bool:
-    return found.serves in names or any(set(s.columns) & set(names) for s in found.sources)
-
-
-def _name_of(found: Input) -> str:
-    if found.sources and len(found.sources[0].columns) == 1:
-        return found.sources[0].columns[0]
-    if found.data_name:
-        return found.data_name
-    return f"what goes with {found.serves}" if found.serves else "a predictor"
-
-
 def _covariates(
     records: Records, inputs: list[Input], used: Sequence[str] | None, subjects: Sequence[str]
 ) -> tuple[str, ...]:
@@ -208,20 +183,3 @@ def _constants(fit: Fit, vouched: Collection[str]) -> dict[str, object]:
     first = table.iloc[:1].to_dict("records")[0]
     suspects = (n for n in table if n not in named and (n in vouched or first[n] in numbers))
     return {name: first[name] for name in suspects if count(table[name]) == 1}
-
-
-def _lag_refusals(design: Design) -> dict[str, str]:
-    if not design.lagged:
-        return {}
-    names = ", ".join(design.lagged[:4])
-    if "lagged" in design.stated:
-        cause = f"{names} is lagged: made from the subject's earlier responses (a Markov element)"
-        correction = ""
-    else:
-        cause = f"the subject's earlier responses predict {names}, as if it were lagged"
-        correction = " If nothing in the model is made from earlier responses, pass lagged=[]."
-    reason = (
-        f"{cause}, so it is not independent of the subject's effects. Use the sequential level, "
-        f"which is exact here{'' if design.time else ', with time='}.{correction}"
-    )
-    return dict.fromkeys(["marginal", "held_out"], reason)

@@ -17,6 +17,7 @@ from ordcheck.model.partitions import equivalent
 from ordcheck.readers.assembly import Stated, with_design
 from ordcheck.readers.bambi_parts import as_the_graph_has_it, components, term_columns
 from ordcheck.readers.containers import posterior_of
+from ordcheck.readers.dropout import require_dropout_keyword
 from ordcheck.readers.infer.order import is_doubtful, is_missorted
 from ordcheck.readers.tables import as_table, ordered_levels
 
@@ -36,6 +37,7 @@ def from_bambi(
     categories: Sequence[Any] | None = None,
     covariates: Sequence[str] | None = None,
     lagged: Sequence[str] | None = None,
+    dropout: bool | None = None,
     random_effects: Sequence[str] | None = None,
     data: pd.DataFrame | None = None,
 ) -> Fit:
@@ -61,6 +63,9 @@ def from_bambi(
     lagged : sequence of str, optional
         The columns that are made from earlier responses; ``[]`` for none. By
         default, the inputs that earlier responses are found to predict.
+    dropout : bool, optional
+        Whether leaving early depends on the responses. By default that is tested, and the chance
+        of leaving is estimated from the data.
     random_effects : sequence of str, optional
         The group-specific terms to integrate, such as ``"1|patient"``; by default the subject's.
     data : pandas.DataFrame, optional
@@ -78,6 +83,7 @@ def from_bambi(
     """
     from ordcheck.readers.pytensor.reading import read_model  # imports PyMC, which is slow
 
+    require_dropout_keyword(dropout, has_model=False)
     if getattr(model, "backend", None) is None:
         raise OrdcheckError(
             "from_bambi needs the bambi.Model that was fitted; for a PyMC model use from_pymc."
@@ -128,7 +134,9 @@ def from_bambi(
         [term.name, *getattr(term.term, "var_names", ())], [records.subjects.name]
     )
     columns = [name for name in records.table if name in named]
-    return with_design(fit, Stated(covariates, lagged, columns, term_columns(model, records.table)))
+    return with_design(
+        fit, Stated(covariates, lagged, dropout, columns, term_columns(model, records.table))
+    )
 
 
 def _table(model: Any, data: pd.DataFrame | None) -> pd.DataFrame:

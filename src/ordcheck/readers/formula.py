@@ -21,14 +21,16 @@ from ordcheck.model.expressions import Expr
 from ordcheck.model.formula import Formula
 from ordcheck.model.links import LINKS
 from ordcheck.model.partitions import determines
-from ordcheck.model.population import RandomEffects, build_population
+from ordcheck.model.population import Population, RandomEffects, build_population
 from ordcheck.model.records import PASS_A_TABLE, Records, column_of
 from ordcheck.readers import containers, tables
 from ordcheck.readers import xarray_formula as xf
 from ordcheck.readers.assembly import Stated, with_design
+from ordcheck.readers.dropout import require_dropout_keyword
 from ordcheck.readers.formula_effects import MvNormal, Normal, Quantity
 from ordcheck.readers.formula_names import FormulaNames
-from ordcheck.readers.new_records import ADD_TO_NEW_TABLE, UNSEEN_SUBJECTS
+from ordcheck.readers.markov import with_histories
+from ordcheck.readers.new_records import ADD_TO_NEW_TABLE, UNSEEN_SUBJECTS, with_items
 
 _SIGN_DRAWS = 16  # a log SD that is mistaken for an SD may be negative at only some draws
 
@@ -47,6 +49,7 @@ def from_arviz(
     categories: Sequence[Any] | Mapping[Any, Any] | None = None,
     covariates: Sequence[str] | None = None,
     lagged: Sequence[str] | None = None,
+    dropout: bool | None = None,
 ) -> Fit:
     """Read a posterior from any sampler, for the model P(Y <= k) = link(cutpoint_k - predictor).
 
@@ -80,6 +83,9 @@ def from_arviz(
     lagged : sequence of str, optional
         The columns that are made from earlier responses; ``[]`` for none. By
         default, the inputs that earlier responses are found to predict.
+    dropout : bool, optional
+        Whether leaving early depends on the responses. By default that is tested, and the chance
+        of leaving is estimated from the data.
 
     Returns
     -------
@@ -114,6 +120,7 @@ def from_arviz(
     0.3523
     """
     require_choice("link", link, LINKS)
+    require_dropout_keyword(dropout, has_model=False)
     priors = {}
     for names, prior in random_effects.items():
         members = (names,) if isinstance(names, str) else tuple(names)
@@ -124,7 +131,7 @@ def from_arviz(
     assert fit.population
     named = {getattr(node, "name", None) for node in expr.walk(fit.population.expressions)}
     columns = [name for name in fit.records.table if name in named]
-    return with_design(fit, Stated(covariates, lagged, columns))
+    return with_design(fit, Stated(covariates, lagged, dropout, columns))
 
 
 @dataclass(frozen=True)
@@ -180,7 +187,7 @@ def _read(
     fitted_effects, draws = [x for joint in stated for x in joint.fitted], names.draws()
     exposed = xf.expose_additive(predictor.item(), fitted_effects, draws, len(y))
     formula = Formula.from_link(model.link, [cutpoint - exposed for cutpoint in cutpoints])
-    population, _ = build_population(formula, stated)
+    population, _ = build_population(Population(formula), stated)
     unseen = bool(stated) and (external or bool(names.absent))
     absent = f"the posterior lacks the subjects' effects {listing(names.absent)}."
     fixed = replace(model, categories=dict(zip(values, labels, strict=True)))
@@ -204,9 +211,18 @@ def _with_new_records(model: _Model, origin: Fit, data: pd.DataFrame) -> Fit:
     """Apply the formulas to a new table, under the design of the fit that was read."""
     table = tables.with_time_like(tables.as_table(data), origin.records)
     fit = _read(origin.draws.posterior, origin.container, model, table, origin)
-    records = replace(fit.records, table=origin.design.labelled(fit.records.table))
-    refusals = {**origin.refusals, **fit.refusals}
-    return replace(fit, records=records, design=origin.design, refusals=refusals)
+    design, population = origin.design, fit.population
+    assert population
+    by_name = {
+        getattr(leaf, "name", None): (leaf, x)
+        for leaf, x in expr.record_inputs(population.expressions).items()
+    }
+    leaves = {found: by_name[found.data_name][0] for found in design.inputs}
+    values = {found: by_name[found.data_name][1] for found in design.inputs}
+    records = with_items(design, fit.records, values.values())
+    records = replace(records, table=design.labelled(records.table))
+    fit = replace(fit, records=records, design=design, refusals={**origin.refusals, **fit.refusals})
+    return with_histories(fit, population, values, leaves)
 
 
 def _stated(

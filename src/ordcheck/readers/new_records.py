@@ -1,20 +1,23 @@
 """Other subjects' records for a formula that was read from a graph, under the same design."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
+from ordcheck._typing import Array
 from ordcheck.errors import OrdcheckError, listing
 from ordcheck.fit import Fit
 from ordcheck.model import expressions as expr
-from ordcheck.model.design import Design
-from ordcheck.model.expressions import Data, Expr, Parameter
-from ordcheck.model.partitions import count, rank_within
-from ordcheck.model.population import Population
+from ordcheck.model.design import Design, Input
+from ordcheck.model.partitions import codes, count, rank_within
 from ordcheck.model.records import Records, occasions_are_unbroken
 from ordcheck.readers import tables
+from ordcheck.readers.infer import roles
+from ordcheck.readers.lagged import by_category, earlier_responses
+from ordcheck.readers.markov import with_histories
 from ordcheck.readers.sources import InputMaker
 
 UNSEEN_SUBJECTS = (
@@ -31,9 +34,14 @@ def with_new_records(fit: Fit, data: pd.DataFrame) -> Fit:
     records = _read_records(
         fit.records, fit.design, tables.with_time_like(tables.as_table(data), fit.records)
     )
-    population = _rebind(fit.population, fit.design, records)
+    _require_same_constants(fit.design, records.table)
+    records, values = _made_inputs(fit.design, records)
+    template = replace(fit.population, occasion=_occasions(fit.design, records))
+    population = template.substitute(
+        {x.leaf: expr.with_values(x.leaf, v) for x, v in values.items() if x.leaf}
+    )
     unseen = {"conditional": UNSEEN_SUBJECTS} if population.latents else {}
-    return replace(
+    new = replace(
         fit,
         records=replace(records, table=fit.design.labelled(records.table)),
         fitted=None if unseen else population.formula,
@@ -42,6 +50,14 @@ def with_new_records(fit: Fit, data: pd.DataFrame) -> Fit:
         effects=(),
         origin=fit,
     )
+    return with_histories(new, template, values)
+
+
+def with_items(design: Design, records: Records, inputs: Iterable[Array]) -> Records:
+    """Return new records with their items: by the fitted table's column, if they have it."""
+    if design.item in records.table:
+        return replace(records, item=codes(records.table[design.item]))
+    return replace(records, item=roles.find_item(records, inputs)[1])
 
 
 def _read_records(old: Records, design: Design, data: pd.DataFrame) -> Records:
@@ -78,25 +94,40 @@ def _response_values(old: Records, column: pd.Series) -> pd.Index:
     return pd.Index([seen.get(k, f"(code {k}, never seen)") for k in range(size)])
 
 
-def _rebind(population: Population, design: Design, records: Records) -> Population:
-    """Return the formula with every input made from the new records."""
-    _require_same_constants(design, records.table)
-    make, replacements = InputMaker(records), dict[Expr, Expr]()
-    for found in design.inputs:
-        leaf, values = found.leaf, make(found)
-        if isinstance(leaf, Parameter):
-            replacements[leaf] = expr.parameter(leaf.source, values.round())
-        elif isinstance(leaf, Data):
-            replacements[leaf] = expr.data(values, leaf.name)
-    occasion = None
-    if design.occasion:
-        occasion = rank_within(records.subject, make(design.occasion))
-        if not occasions_are_unbroken(records, occasion):
-            raise OrdcheckError(
-                f"In the new table an occasion ({design.occasion}) is not one unbroken stretch of "
-                "its subject's visits, as all the fitted ones are."
-            )
-    return replace(population.substitute(replacements), occasion=occasion)
+def _made_inputs(design: Design, records: Records) -> tuple[Records, dict[Input, Array]]:
+    """Return the records with their items, and every input made from them."""
+    make = InputMaker(records)
+    values = {found: make(found) for found in design.inputs if not found.is_lagged}
+    records = with_items(design, records, values.values())
+    for found in filter(lambda found: found.is_lagged, design.inputs):
+        try:
+            values[found] = make(found)
+        except OrdcheckError:
+            values[found] = _from_responses(found, records, values)
+            if np.isnan(values[found]).any():
+                raise
+    return records, values
+
+
+def _from_responses(found: Input, records: Records, values: Mapping[Input, Array]) -> Array:
+    """Make a lagged input that no column supplies; NaN where that cannot be done."""
+    if found.function is None:
+        return np.full(len(records), np.nan)
+    earlier = earlier_responses(records)[found.function.response]
+    made = by_category(found.function, records, values)[np.arange(len(records)), earlier]
+    return np.where(records.previous < 0, found.start, made)
+
+
+def _occasions(design: Design, records: Records) -> Array | None:
+    if design.occasion is None:
+        return None
+    occasion = rank_within(records.subject, InputMaker(records)(design.occasion))
+    if not occasions_are_unbroken(records, occasion):
+        raise OrdcheckError(
+            f"In the new table an occasion ({design.occasion}) is not one unbroken stretch of "
+            "its subject's visits, as all the fitted ones are."
+        )
+    return occasion
 
 
 def _require_same_constants(design: Design, table: pd.DataFrame) -> None:

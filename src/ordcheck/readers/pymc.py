@@ -11,6 +11,7 @@ from ordcheck._typing import Container
 from ordcheck.fit import Fit
 from ordcheck.readers.assembly import Stated, with_design
 from ordcheck.readers.containers import posterior_of
+from ordcheck.readers.dropout import require_dropout_keyword
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -28,6 +29,7 @@ def from_pymc(
     categories: Sequence[Any] | None = None,
     covariates: Sequence[str] | None = None,
     lagged: Sequence[str] | None = None,
+    dropout: bool | str | None = None,
 ) -> Fit:
     """Read a sampled PyMC model, exactly as it was written.
 
@@ -57,6 +59,10 @@ def from_pymc(
     lagged : sequence of str, optional
         The columns or ``pm.Data`` that are made from earlier responses; ``[]`` for none. By
         default, the inputs that earlier responses are found to predict.
+    dropout : bool or str, optional
+        Whether leaving early depends on the responses; or the model's own Bernoulli variable for
+        leaving after a visit, whose elements follow each subject's visits in order. By default such
+        a variable is used if it shares the effects, and else the chance of leaving is estimated.
 
     Returns
     -------
@@ -69,6 +75,7 @@ def from_pymc(
     """
     from ordcheck.readers.pytensor.reading import read_model  # imports PyMC, which is slow
 
+    require_dropout_keyword(dropout, has_model=True)
     fit = read_model(
         idata,
         posterior_of(idata),
@@ -79,5 +86,6 @@ def from_pymc(
         data=data,
         time=time,
         categories=categories,
+        dropout=dropout,
     )
-    return with_design(fit, Stated(covariates, lagged))
+    return with_design(fit, Stated(covariates, lagged, dropout))

@@ -42,14 +42,14 @@ _SCREEN_Z = 3.3  # an input less correlated with the past than this is spared th
 
 
 class LagTest:
-    """The test for one set of records, given what tells a visit's records apart, if anything."""
+    """The test for one set of records."""
 
-    def __init__(self, records: Records, item: Array | None, clocks: Sequence[Array]) -> None:
+    def __init__(self, records: Records, clocks: Sequence[Array]) -> None:
         """`clocks` are whatever might order the records, should they have no time."""
         self._sample = _sample_of_subjects(records.subject)
         self._subject, self._y = codes(records.subject[self._sample]), records.y[self._sample]
         self._times = None if records.times is None else records.times[self._sample]
-        item = np.zeros(len(self._y), int) if item is None else item[self._sample]
+        item = records.item_codes[self._sample]
         repeated = count(self._subject) < len(self._subject)
         orders = self._orders(item, [clock[self._sample] for clock in clocks]) if repeated else ()
         self._histories = [_History(*order, item, self._y) for order in orders]

@@ -11,7 +11,6 @@ import numpy as np
 from ordcheck._typing import Array
 from ordcheck.model import expressions as expr
 from ordcheck.model.expressions import Expr, Parameter
-from ordcheck.model.formula import Formula
 from ordcheck.model.partitions import count, determines, equivalent, rank_within
 from ordcheck.model.population import Effect, Population, RandomEffects, build_population, units
 from ordcheck.model.records import Records, occasions_are_unbroken
@@ -72,7 +71,7 @@ def _by_occasion(effect: Effect, occasion: Array) -> Iterator[Effect]:
 
 
 def read_population(
-    structure: Structure, records: Records, formula: Formula, names: Sequence[str]
+    structure: Structure, records: Records, fitted: Population, names: Sequence[str]
 ) -> ModelPopulation:
     """Return the formula for a new subject, given the variables that are its effects."""
     require_untouched(structure, names, records.response)
@@ -96,7 +95,7 @@ def read_population(
             return variables[node.source].respell(node)
         return node
 
-    population, drawn = build_population(formula, stated, occasion, respell)
+    population, drawn = build_population(replace(fitted, occasion=occasion), stated, respell)
     return ModelPopulation(population, [variables[name] for name in names], drawn)
 
 

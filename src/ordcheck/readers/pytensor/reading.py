@@ -9,22 +9,32 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pymc as pm
 import xarray as xr
 
 from ordcheck._typing import as_names
 from ordcheck.errors import OrdcheckError, listing
 from ordcheck.fit import INTEGRATED_LEVELS, Fit
+from ordcheck.model.design import Design
 from ordcheck.model.draws import Draws
 from ordcheck.model.formula import Formula
+from ordcheck.model.population import Population
 from ordcheck.model.records import PASS_A_TABLE, Records
 from ordcheck.readers import containers, tables
 from ordcheck.readers.new_records import with_new_records
 from ordcheck.readers.pytensor import guards, record_table, row_order
 from ordcheck.readers.pytensor.effects import NoPopulationError, subject_effects
+from ordcheck.readers.pytensor.endpoints import (
+    Leaving,
+    may_end_follow_up,
+    mismatch,
+    named_hazard,
+    sharing_effects,
+)
 from ordcheck.readers.pytensor.groupings import Structure
 from ordcheck.readers.pytensor.population import read_population
-from ordcheck.readers.pytensor.response import choose_response, read_response
+from ordcheck.readers.pytensor.response import Response, choose_response, read_response
 from ordcheck.readers.pytensor.subjects import find_subjects
 from ordcheck.readers.pytensor.trace import SAME_MODEL, aligned, interpreter_at, upstream_variables
 from ordcheck.readers.pytensor.verification import require_same_population
@@ -59,11 +69,13 @@ def read_model(
     data: Any = None,
     time: str | None = None,
     categories: Sequence[Any] | None = None,
+    dropout: bool | str | None = None,
     advice: str = PASS_A_TABLE,
 ) -> Fit:
     """Read a model at the draws in `posterior`, all but its design; see `from_pymc`."""
     model = _the_model(model)
-    rv = choose_response(model, response)
+    named = named_hazard(model, dropout) if isinstance(dropout, str) else None
+    rv = choose_response(model, response, named)
     guards.require_same_data(idata, model, rv)
     read = interpreter_at(model, posterior, rv)
     try:
@@ -73,8 +85,7 @@ def read_model(
             f"The posterior does not fit the model ({error}). {SAME_MODEL}"
         ) from error
     names = upstream_variables(model, rv)
-    variables = {name: containers.flat_draws(aligned(model, posterior, name)) for name in names}
-    draws = Draws(variables, posterior)
+    draws = _draws(model, posterior, names)
     guards.require_right_reading(found, draws)
     unverified = guards.require_same_model(idata, model, posterior, read, found, draws)
 
@@ -103,23 +114,94 @@ def read_model(
     container = containers.packer(idata)
     fit = Fit(records, draws, formula, None, container, with_new_records, unverified=unverified)
     try:
-        integrated = subject_effects(structure, records, subjects.effects)
-        built = read_population(structure, records, formula, integrated)
-        require_same_population(structure, found, records, draws, built)
+        fit = _with_population(fit, structure, found, subjects.effects)
     except NoPopulationError as cause:
         return replace(
             fit, held=tuple(names), refusals=dict.fromkeys(INTEGRATED_LEVELS, str(cause))
         )
-    held = tuple(name for name in names if name not in integrated)
+    if named is not None or dropout is None:
+        fit = _with_hazard(fit, structure, found, named, subjects.effects)
+    return fit
+
+
+def _draws(model: Any, posterior: xr.Dataset, names: Sequence[str]) -> Draws:
+    variables = {name: containers.flat_draws(aligned(model, posterior, name)) for name in names}
+    return Draws(variables, posterior)
+
+
+def _with_population(
+    fit: Fit,
+    structure: Structure,
+    response: Response,
+    listed: Sequence[str] | None,
+    leaving: Leaving | None = None,
+) -> Fit:
+    """Return a fit whose subjects' effects can be integrated, those of a hazard included."""
+    records, draws = fit.records, fit.draws
+    assert fit.fitted
+    integrated = subject_effects(structure, records, listed)
+    fitted = Population(fit.fitted, evidence=(leaving.chance,) if leaving else ())
+    built = read_population(structure, records, fitted, integrated)
+    require_same_population(structure, response, records, draws, built)
+
+    endpoints = sharing_effects(structure.model, response.rv, integrated)
+    events = (
+        rv
+        for rv in endpoints
+        if may_end_follow_up(np.asarray(structure.read(rv).value), len(records.subjects))
+    )
+    design = Design(
+        hazard=leaving.with_population(built.population.evidence[0], records, draws)
+        if leaving
+        else None,
+        endpoints=tuple(rv.name for rv in endpoints),
+        events=tuple(rv.name for rv in events),
+    )
+    held = tuple(name for name in draws.variables if name not in integrated)
     others = filter(None, (structure.grouping(name) for name in held if name in structure.vectors))
     return replace(
         fit,
-        population=built.population,
+        population=replace(built.population, evidence=()),
+        design=design,
         effects=tuple(built.standardised_effects()),
         integrated=tuple(integrated),
         held=held,
         crossed=tuple(g.variable for g in others if structure.is_hierarchical(g)),
     )
+
+
+def _with_hazard(
+    fit: Fit, structure: Structure, response: Response, named: Any, listed: Sequence[str] | None
+) -> Fit:
+    """Read the model again with its variable for leaving: that named, or an event that fits."""
+    model, posterior = structure.model, fit.draws.posterior
+    assert fit.fitted
+    for rv in [model[name] for name in fit.design.events] if named is None else [named]:
+        needed = {*fit.draws.variables, *upstream_variables(model, rv)}
+        if named is not None:
+            interpreter_at(model, posterior, named)  # refuses a posterior that lacks its variables
+        leaving = (
+            Leaving.of(structure, rv, fit.records, fit.integrated)
+            if needed <= set(posterior)
+            else None
+        )
+        if leaving is None:
+            continue
+        draws = _draws(
+            model, posterior, [free.name for free in model.free_RVs if free.name in needed]
+        )
+        guards.require_right_reading(read_response(model, rv, structure.read), draws)
+        joint = Structure(
+            model, structure.read, [*fit.fitted.terms, leaving.chance], structure.size
+        )
+        try:
+            return _with_population(replace(fit, draws=draws), joint, response, listed, leaving)
+        except NoPopulationError as cause:
+            if named is not None:
+                raise OrdcheckError(f"dropout={rv.name!r} cannot be used: {cause}") from cause
+    if named is not None:
+        raise mismatch(named.name, fit.records)
+    return fit
 
 
 def _the_model(model: Any) -> Any:

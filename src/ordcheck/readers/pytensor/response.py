@@ -36,12 +36,12 @@ class Response:
         return int(np.prod(self.shape))
 
 
-def choose_response(model: Any, name: str | None) -> Any:
-    """Return the observed variable to check."""
+def choose_response(model: Any, name: str | None, hazard: Any = None) -> Any:
+    """Return the observed variable to check, which is not that for leaving."""
     ordinal = {
         _public_name(model, rv): rv
         for rv in model.observed_RVs
-        if type(rv.owner.op).__name__ in ("CategoricalRV", "BernoulliRV")
+        if type(rv.owner.op).__name__ in ("CategoricalRV", "BernoulliRV") and rv is not hazard
     }
     chosen = [rv for key, rv in ordinal.items() if name in (None, key, rv.name)]
     if len(chosen) == 1:

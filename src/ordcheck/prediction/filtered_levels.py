@@ -1,4 +1,4 @@
-"""The sequential and held-out levels, and the subject's likelihood: three uses of one `Filter`."""
+"""The levels that go through a subject's records, and its likelihood: uses of one `Filter`."""
 
 from __future__ import annotations
 
@@ -10,12 +10,13 @@ import numpy as np
 from ordcheck._typing import Array
 from ordcheck.fit import Fit
 from ordcheck.model.draws import Block
+from ordcheck.model.expressions import ONE, Expr, data
 from ordcheck.model.partitions import first_of_each
 from ordcheck.model.population import Population
-from ordcheck.prediction.conditional import Simulator
 from ordcheck.prediction.filtering import Filter, Target
 from ordcheck.prediction.probabilities import Prediction, sample_categories
 from ordcheck.prediction.randomness import NODES, RESPONSES, Randomness
+from ordcheck.prediction.simulation import Simulator, SimulatorWithDropout
 
 
 class _FilteredLevel:
@@ -46,6 +47,12 @@ class SequentialLevel(_FilteredLevel):
     """Predicts each record from its subject's earlier visits."""
 
     def __init__(self, fit: Fit, population: Population, tolerance: float) -> None:
+        if fit.dropout and any(chance.latents for chance in fit.dropout.staying):
+            # Having stayed says something about the effects too.
+            seen = (
+                data(fit.records.y == k) * chance for k, chance in enumerate(fit.dropout.staying)
+            )
+            population = replace(population, evidence=tuple(seen))
         super().__init__(fit, population, tolerance, Target.SEQUENTIAL)
         # Given the past, each visit's residuals have mean zero. So only its own records covary.
         visit = self._sequences.visit
@@ -68,6 +75,7 @@ class HeldOutLevel(_FilteredLevel):
     """Predicts each record from all of its subject's others."""
 
     def __init__(self, fit: Fit, population: Population, tolerance: float) -> None:
+        population = _with_evidence(fit, population, ())
         super().__init__(fit, population, tolerance, Target.HELD_OUT)
         self.units: Array | None = fit.records.subject
         self._simulator = Simulator(population, fit.records)
@@ -76,6 +84,46 @@ class HeldOutLevel(_FilteredLevel):
         """Simulate whole subjects, and predict their records from each other."""
         y = self._simulator.responses(block, random)
         return self._prediction(block, y, self._filter.run_everyone(block, y=y).categories)
+
+
+class MarkovMarginalLevel(_FilteredLevel):
+    """Averages each record over the effects and over all the histories that could precede it."""
+
+    def __init__(self, fit: Fit, population: Population, tolerance: float) -> None:
+        population = _with_evidence(fit, population, (ONE,))
+        super().__init__(fit, population, tolerance, Target.MARGINAL)
+        self.units: Array | None = fit.records.subject
+        self._simulator = Simulator(population, fit.records)
+
+    def replicate(self, block: Block, observed: Prediction, random: Randomness) -> Prediction:
+        """Simulate new subjects, whose own responses feed forward."""
+        return replace(observed, y=self._simulator.responses(block, random))
+
+
+class OnStudyLevel(_FilteredLevel):
+    """Averages each record over the subjects who would still be on study for it."""
+
+    def __init__(self, fit: Fit, population: Population, tolerance: float) -> None:
+        assert fit.dropout
+        population = _with_evidence(fit, population, fit.dropout.staying)
+        super().__init__(fit, population, tolerance, Target.ON_STUDY)
+        self.units: Array | None = fit.records.subject
+        self._simulator = SimulatorWithDropout(
+            population, fit.records, fit.dropout.exits, self._filter
+        )
+
+    def replicate(self, block: Block, observed: Prediction, random: Randomness) -> Prediction:
+        """Simulate new subjects who leave when the real ones did."""
+        return replace(observed, y=self._simulator.responses(block, random))
+
+
+def _with_evidence(fit: Fit, population: Population, evidence: tuple[Expr, ...]) -> Population:
+    """Return a population for levels that are not given the observed history."""
+    return (
+        fit.markov.in_every_state(evidence)
+        if fit.markov
+        else replace(population, evidence=evidence)
+    )
 
 
 class SubjectLikelihood(Filter):

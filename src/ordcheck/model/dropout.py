@@ -1,0 +1,67 @@
+"""Subjects who leave early, and the chance that they do."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ordcheck._typing import Array
+from ordcheck.model.expressions import Expr
+
+_MOST_SHOWN = 6  # categories, in a sentence
+
+
+@dataclass(frozen=True, eq=False)
+class Dropout:
+    """How the chance of staying on study depends on each record.
+
+    A subject stays after a visit unless one of its records makes it leave.
+    """
+
+    staying: tuple[Expr, ...]
+    """For each response that a record might have had, the chance that it lets the subject stay."""
+    exits: Array
+    """(2, record): the range of a subject's uniform number in which this record made it leave.
+
+    Above that range the record let it stay. Below, something else ended the follow-up first.
+    """
+    n_left: int
+    hazard: Array
+    """For each category, the mean chance of leaving after a visit with that response."""
+    is_informative: bool
+    """Whether leaving depends on the responses, or on the effects behind them."""
+    absorbing: tuple[int, ...] = ()
+    """The categories that no record ever follows."""
+    variable: str | None = None
+    """The model's own variable for leaving; without one, the hazard is estimated from the data."""
+
+    @property
+    def leavers(self) -> str:
+        """How many leave, in words."""
+        return f"{self.n_left} subject{'s leave' if self.n_left != 1 else ' leaves'} early"
+
+    def describe(self, categories: pd.Index) -> str:
+        """Say who leaves, and how that goes with the responses."""
+        if not self.is_informative:
+            return f"{self.leavers}, with no sign that it depends on the responses"
+        shown = np.unique(np.linspace(0, len(categories) - 1, _MOST_SHOWN).round().astype(int))
+        known = (k for k in shown if np.isfinite(self.hazard[k]))
+        chances = ", ".join(f"{self.hazard[k]:.0%} after {categories[k]}" for k in known)
+        source = f"by the model's {self.variable}" if self.variable else "estimated"
+        return f"{self.leavers}; chance per visit ({source}): {chances}"
+
+
+@dataclass(frozen=True, eq=False)
+class OwnHazard:
+    """A model's own Bernoulli variable for leaving after a visit, laid out by record."""
+
+    variable: str
+    leaving: Expr
+    """The chance of leaving, in the population's latent variables; it holds where `at_risk`."""
+    at_risk: Array
+    """One record of each visit after which the subject could leave."""
+    left: Array
+    fitted: Array
+    """For each category, the mean chance of leaving after it at the subjects' own effects."""

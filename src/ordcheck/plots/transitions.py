@@ -1,0 +1,120 @@
+"""The plot of transitions over time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import product
+from typing import Any, Unpack
+
+import xarray as xr
+
+from ordcheck._typing import Array, Container, Names, Seed, as_names
+from ordcheck.diagnostics import strata
+from ordcheck.diagnostics.analysis import Analysis, Options
+from ordcheck.diagnostics.dependence import serial_dependence
+from ordcheck.errors import OrdcheckError, require_choice
+from ordcheck.fit import Fit
+from ordcheck.plots import facets, marks
+from ordcheck.plots.axis import Axis
+from ordcheck.plots.grid import Grid, require_few_panels
+from ordcheck.plots.inputs import given, is_result, posterior_mean, read_fit, result_of
+from ordcheck.plots.style import caveat, look_of
+from ordcheck.plots.text import percent
+
+_OURS = ("level", "change", "previous", "category")
+
+
+def plot_transitions(
+    fit: Fit | Container | xr.Dataset,
+    by: str | Sequence[str] | None = None,
+    *,
+    kind: str = "change",
+    level: Names = None,
+    bins: Any = None,
+    ci_prob: float | None = None,
+    random_seed: Seed = None,
+    ax: Any = None,
+    **options: Unpack[Options],
+) -> Array:
+    """Plot how responses move from one visit to the next, against whole simulated subjects.
+
+    The bands hold point by point, so a correct model leaves some points outside them.
+
+    Parameters
+    ----------
+    fit : Fit, InferenceData, DataTree or xarray.Dataset
+        A fit, or the result of `serial_dependence` by the time and any groups.
+    by : str or sequence of str, optional
+        Columns whose groups make rows of panels.
+    kind : {"change", "category"}
+        The shares of responses that are lower than the previous one, the same, and higher; or the
+        share of each category after each previous one.
+    level : str or sequence of str, optional
+        As for `plot_vpc`.
+    bins : int, sequence or mapping, optional
+        A count or edges for the time, or those by name.
+    ci_prob, random_seed, **options
+        As for `serial_dependence`.
+    ax
+        As for `plot_calibration`.
+
+    Returns
+    -------
+    numpy.ndarray of matplotlib.axes.Axes
+        A column for each change or category, and a row for each group, previous category and level.
+
+    Examples
+    --------
+    >>> oc.plot_transitions(fit, by="arm", random_seed=1).shape
+    (2, 3)
+    """
+    require_choice("kind", kind, ("change", "category"))
+    keywords = given(
+        by=by, level=level, bins=bins, ci_prob=ci_prob, random_seed=random_seed, **options
+    )
+    if not is_result(fit):
+        fit = read_fit(fit, keywords)
+        keywords |= _over_time(fit, by, level, bins, kind)
+    result = result_of(fit, serial_dependence, "change_band", keywords)
+    time, table = result.attrs["time"], "change" if kind == "change" else "transition"
+    if time not in result.dims:
+        raise OrdcheckError(
+            f"This plot draws the result of serial_dependence() with {time!r} in by=."
+        )
+    result = result if "level" in result.dims else result.expand_dims("level")
+    counts = result["transition_count"]
+    result = result.isel({time: counts.sum(set(counts.dims) - {time}) > 0})  # none ends at baseline
+
+    down = [str(dim) for dim in counts.dims if dim not in (time, *_OURS)]
+    down += ["previous"] * (kind == "category") + ["level"] * (result.sizes["level"] > 1)
+    subtitle = caveat(result["level"].item()) if result.sizes["level"] == 1 else ""
+    rows, columns = facets.combinations(result, down), facets.combinations(result, [kind], subtitle)
+    axis = Axis.of(time, result[time].to_numpy())
+    grid = Grid.of(ax, [title for title, _ in rows], [title for title, _ in columns], **axis.room)
+    for one, ((_, row), (_, column)) in zip(grid.axes.flat, product(rows, columns), strict=True):
+        _draw(one, axis, result.isel({"level": 0} | row | column), table)
+        axis.dress(one, grid.panel_width)
+    grid.share(axis.label, "proportion of transitions")
+    return grid.finish()
+
+
+def _over_time(fit: Fit, by: Names, level: Names, bins: Any, kind: str) -> dict[str, Any]:
+    """Return the keywords of `serial_dependence` that this plot needs."""
+    fit.records.require_times()
+    time, size = str(fit.records.time), len(fit.records.categories)
+    names = as_names([time, *as_names(by)])
+    by_name = dict(bins) if isinstance(bins, Mapping) else {time: bins}
+    groups = strata.stratify(fit.records, names, by_name)[1:]
+    require_few_panels((3 if kind == "change" else size**2) * math.prod(map(len, groups)))
+    levels = Analysis.of(fit, {}).grouped_by(names).level_names(level, ["marginal"])
+    return {"by": names, "bins": by_name, "level": levels, "max_lag": 1}
+
+
+def _draw(ax: Any, axis: Axis, cells: xr.Dataset, table: str) -> None:
+    look, box = look_of(cells["level"].item(), cells), 0.6 * bool(axis.ticks)
+    what = f"{percent(cells.attrs['ci_prob'])} predictive band, pointwise"
+    predicted = posterior_mean(cells[f"{table}_predicted"]).to_numpy()
+    marks.band(ax, axis.x, cells[f"{table}_band"].to_numpy(), look, what, box)
+    marks.curve(ax, axis.x, predicted, look, "predicted", **(marks.DASHES if box else {}))
+    marks.observations(ax, axis.x, cells[f"{table}_observed"].to_numpy(), joined=not box)

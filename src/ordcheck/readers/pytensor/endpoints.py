@@ -1,0 +1,157 @@
+"""A model's other observed variables: those that share the effects, and its own for leaving."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ordcheck._typing import Array
+from ordcheck.errors import OrdcheckError, listing
+from ordcheck.model import expressions as expr
+from ordcheck.model.draws import Draws
+from ordcheck.model.dropout import OwnHazard
+from ordcheck.model.evaluation import Program
+from ordcheck.model.expressions import Expr
+from ordcheck.model.partitions import codes, first_of_each
+from ordcheck.model.records import Records
+from ordcheck.readers.infer.follow_up import FollowUp
+from ordcheck.readers.pytensor.effects import owning_units
+from ordcheck.readers.pytensor.groupings import Structure
+from ordcheck.readers.pytensor.trace import upstream_variables
+from ordcheck.readers.pytensor.usage import find_uses, touches
+
+_REPEATED = 1.5  # values per subject; an endpoint with fewer may be a time to an event
+_HAZARD_DRAWS = 50  # for the mean hazard that is shown
+
+
+def sharing_effects(model: Any, response: Any, effects: Sequence[str]) -> list[Any]:
+    """Return the other observed variables that depend on any of the subjects' effects."""
+    others = (rv for rv in model.observed_RVs if rv is not response)
+    return [rv for rv in others if not set(effects).isdisjoint(upstream_variables(model, rv))]
+
+
+def may_end_follow_up(values: Array, n_subjects: int) -> bool:
+    """Tell an event, or a time to one, from something that is measured again and again."""
+    happens_once = np.isin(values, (0, 1)).all() and values.sum() <= n_subjects
+    return bool(happens_once or values.size < _REPEATED * n_subjects)
+
+
+def named_hazard(model: Any, name: str) -> Any:
+    """Return the variable that `dropout=` names."""
+    events = {rv.name: rv for rv in model.observed_RVs if is_bernoulli(rv)}
+    if name not in events:
+        raise OrdcheckError(
+            f"dropout={name!r} is not an observed Bernoulli variable of the model; there are: "
+            f"{listing(events)}. Leave it out, and the chance of leaving is estimated from the data."
+        )
+    return events[name]
+
+
+def is_bernoulli(rv: Any) -> bool:
+    """Tell whether a variable is a Bernoulli one."""
+    return type(rv.owner.op).__name__ == "BernoulliRV"
+
+
+@dataclass(frozen=True)
+class Leaving:
+    """A Bernoulli variable whose elements are matched to visits."""
+
+    rv: Any
+    chance: Expr
+    """For each record, at the fitted effects; zero where it is not at risk."""
+    at_risk: Array
+    left: Array
+
+    @classmethod
+    def of(
+        cls, structure: Structure, rv: Any, records: Records, effects: Sequence[str]
+    ) -> Leaving | None:
+        """Match a variable to the visits, unless its ones are not where subjects were last seen."""
+        if records.times is None or not is_bernoulli(rv) or not records.subjects.name:
+            return None
+        data = np.asarray(structure.read(rv).value)
+        p = structure.read(rv.owner.op.dist_params(rv.owner)[0])
+        owner = _owners(
+            structure, p.spread(data.shape, np.arange(data.size)), data.size, records, effects
+        )
+        follow_up, left = FollowUp.of(records), data.ravel() == 1
+        leaders = first_of_each(follow_up.visit)
+        for visits in _layouts(records, follow_up, owner):
+            if len(visits) != len(left) or (left & ~follow_up.is_last[visits]).any():
+                continue
+            rows = leaders[visits]
+            agrees = ((owner < 0) | (owner == records.subject[rows])).all()
+            if agrees and _covers_all_leavers(follow_up, visits, left):
+                element = np.full(len(records), -1)
+                element[rows] = np.arange(len(rows))
+                at_risk, index = element >= 0, element.clip(0)
+                chance = expr.apply(np.where, expr.data(at_risk), p.spread(data.shape, index), 0)
+                return cls(rv, chance, at_risk, at_risk & left[index])
+        return None
+
+    def with_population(self, chance: Expr, records: Records, draws: Draws) -> OwnHazard:
+        """Return the hazard, given its chance in the population's latent variables."""
+        fitted = Program([self.chance]).table(
+            draws.block(draws.spread(_HAZARD_DRAWS)), len(records)
+        )
+        by_record = pd.Series(fitted.mean(axis=0)[self.at_risk, 0])
+        by_category = (
+            by_record.groupby(records.y[self.at_risk])
+            .mean()
+            .reindex(range(len(records.categories)))
+        )
+        return OwnHazard(self.rv.name, chance, self.at_risk, self.left, by_category.to_numpy())
+
+
+def mismatch(name: str, records: Records) -> OrdcheckError:
+    """Return the refusal of a named variable that cannot be matched to the visits."""
+    if records.times is None:
+        return OrdcheckError(f"dropout={name!r} needs the order of the visits: pass time= too.")
+    return OrdcheckError(
+        f"The data of dropout={name!r} do not match the records. It needs an element for each visit "
+        "that has a response, with or without the final planned one, and in the records' order. An "
+        "element is 1 if the subject left after that visit, and else 0."
+    )
+
+
+def _covers_all_leavers(follow_up: FollowUp, visits: Array, left: Array) -> bool:
+    """Tell whether the ones mark nearly all who end early; a few may only have missed the last visit."""
+    return bool(left[follow_up.left[visits]].sum() >= follow_up.left.sum() / 2)
+
+
+def _owners(
+    structure: Structure, chance: Expr, size: int, records: Records, effects: Sequence[str]
+) -> Array:
+    """Return the subject whose effects each element reads, or -1."""
+    everyone, owner = np.ones(size, bool), np.full(size, -1)
+    uses = find_uses({chance: (everyone, everyone)})
+    for name in filter(uses.__contains__, effects):
+        subject_of = owning_units(structure, name, records.subject, 1)
+        assert subject_of is not None
+        rows, elements = touches(uses[name])
+        np.maximum.at(owner, rows, subject_of[elements])
+    return owner
+
+
+def _layouts(records: Records, follow_up: FollowUp, owner: Array) -> Iterator[Array]:
+    """Yield the visits that a variable's elements may stand for, in each usual order."""
+    leaders = first_of_each(follow_up.visit)
+    subject, times = records.subject[leaders], records.require_times()[leaders]
+    appearance = codes(records.subject)[leaders]
+    orders = (
+        np.argsort(leaders),
+        np.arange(len(leaders)),
+        np.lexsort([times, appearance]),
+        np.lexsort([subject, times]),
+    )
+    not_final = times < times.max(), follow_up.rank < follow_up.rank.max(), follow_up.at_risk
+    for kept in np.ones(len(leaders), bool), *not_final:
+        yield from (order[kept[order]] for order in orders)
+    if (owner >= 0).all():  # the effects say whose each element is, and those are in order
+        turn = pd.Series(owner).groupby(owner).cumcount().to_numpy()
+        if (turn < np.bincount(subject)[owner]).all():
+            yield first_of_each(subject)[owner] + turn
