@@ -30,7 +30,7 @@ def band_outcomes(fit, seed):
     """Tell whether the bands hold at the default population level, and at the marginal one."""
     options = {"random_seed": seed, "progressbar": False}
     by_time = inside(oc.residual_summary(fit, ["t", "arm"], **options))
-    marginal = oc.residual_summary(fit, ["t", "arm"], level="marginal", **options)
+    marginal = oc.residual_summary(fit, ["t", "arm"], level="marginal", num_samples=200, **options)
     return {
         "Band: level is on_study": by_time.index[-1] == "on_study",
         "Band: time and arm": by_time.iloc[-1],

@@ -226,7 +226,7 @@ def test_an_impossible_tolerance_is_refused(tolerance):
         oc.check(fit, tolerance=tolerance)
 
 
-def test_a_lagged_model_is_sequential_but_never_held_out():
+def test_a_lagged_model_is_given_its_observed_history():
     with interpreted():
         specimen = coded("score", SHUFFLED, container=True)
     table = SHUFFLED.table()
@@ -239,9 +239,6 @@ def test_a_lagged_model_is_sequential_but_never_held_out():
     expected = dense_levels(specimen.idata, table.assign(lag=lag), cdf, dense_grid(1))
     assert error(fit, expected, "sequential")[0] <= 1e-3
     assert error(fit, expected, "log_likelihood")[0] <= 1e-3
-    with pytest.raises(oc.OrdcheckError, match="held_out"):
-        oc.cumulative_probabilities(fit, level="held_out")
-    assert "held_out" not in oc.compare_levels(fit).index
 
 
 def test_without_time_only_what_needs_an_order_is_refused():

@@ -18,10 +18,17 @@ from support.zoo.parts import intercepts, logit_specimen, observe
 import ordcheck as oc
 
 
-def assert_never_naive(specimen, fit):
+def assert_summed(specimen, fit):
+    for level in "conditional", "marginal":
+        specimen.verify(level, fit)
+
+
+def assert_refused(specimen, fit):
     specimen.verify("conditional", fit)
     for level in "marginal", "held_out":
-        with pytest.raises(oc.OrdcheckError, match=f"{level} level is refused.*earlier responses"):
+        with pytest.raises(
+            oc.OrdcheckError, match=f"{level} level is refused.*earlier responses.*with time="
+        ):
             probabilities(fit, level)
 
 
@@ -29,7 +36,7 @@ def assert_never_naive(specimen, fit):
 @pytest.mark.parametrize("coding", CODINGS)
 def test_codings_with_shuffled_rows(coding, container):
     specimen = lagged.coded(coding, SHUFFLED, container=container)
-    assert_never_naive(specimen, specimen.read(data=SHUFFLED.table(), time="t"))
+    assert_summed(specimen, specimen.read(data=SHUFFLED.table(), time="t"))
 
 
 @pytest.mark.parametrize(
@@ -38,17 +45,17 @@ def test_codings_with_shuffled_rows(coding, container):
 )
 def test_other_routes_into_the_graph(make):
     specimen = make(SHUFFLED)
-    assert_never_naive(specimen, specimen.read(data=SHUFFLED.table(), time="t"))
+    assert_summed(specimen, specimen.read(data=SHUFFLED.table(), time="t"))
 
 
 def test_sorted_rows_without_time():
     specimen = lagged.coded("score", SORTED, container=False)
-    assert_never_naive(specimen, specimen.read())
+    assert_refused(specimen, specimen.read())
 
 
 def test_shuffled_rows_whose_time_is_an_input_but_not_named():
     specimen = lagged.folded_into_a_design_matrix(SHUFFLED)
-    assert_never_naive(specimen, specimen.read(data=SHUFFLED.table()))
+    assert_refused(specimen, specimen.read(data=SHUFFLED.table()))
 
 
 def test_wide_response():
@@ -58,7 +65,8 @@ def test_wide_response():
         eta = intercepts()[:, None] + pm.Normal("carry") * np.pad(y[:, :-1], [(0, 0), (1, 0)])
         pm.OrderedLogistic("y", eta, cutpoints(), observed=y, dims=("patient", "visit"))
     specimen = Markov(d, model, lambda p, lag: p.carry * np.maximum(lag, 0), {"carry": 0.9})
-    assert_never_naive(specimen, specimen.fit)
+    assert_refused(specimen, specimen.fit)
+    assert_summed(specimen, specimen.read(time="visit"))
 
 
 def test_from_arviz():
@@ -71,7 +79,7 @@ def test_from_arviz():
         cutpoints="cuts",
         time="t",
     )
-    assert_never_naive(specimen, fit)
+    assert_summed(specimen, fit)
 
 
 @pytest.mark.parametrize(
@@ -91,7 +99,7 @@ def test_from_bambi(term, carried):
     fitted = BambiSpecimen(model, None)
     specimen = Markov(SHUFFLED, fitted.graph, carried)
     specimen.idata = edited(fitted.idata, posterior=as_markov_names_it)
-    assert_never_naive(specimen, fitted.read(time="t"))
+    assert_summed(specimen, fitted.read(time="t"))
 
 
 @pytest.mark.parametrize(
@@ -123,7 +131,7 @@ def is_taken_for_lagged(table):
     with pm.Model(coords={"patient": range(60), "row": range(len(table))}) as model:
         eta = intercepts()[table.who.to_numpy()] + pm.Normal("slope") * table.x.to_numpy(float)
         observe(eta, table.y.to_numpy())
-    return "marginal" in oc.from_pymc(trace_of(model), model, data=table, time="t").refusals
+    return bool(oc.from_pymc(trace_of(model), model, data=table, time="t").design.lagged)
 
 
 @pytest.mark.parametrize(("items", "kept"), [(3, 1.0), (3, 0.9), (1, 0.5)])

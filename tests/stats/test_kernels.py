@@ -91,6 +91,7 @@ def filtered(link, cutpoints, values, log_prior, occasion_weights, y, steps, lea
             np.array([[size]]),
             y[None],
             steps,
+            np.empty((0, 0, 0, 0)),
             np.empty((0, 0)),
             0,
             leave_out,

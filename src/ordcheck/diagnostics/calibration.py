@@ -165,7 +165,10 @@ class PredictionBins(Cells):
             drawn = self._held_means(analysis.thinned(_POSTERIOR_DRAWS), level_name, usual)
         else:
             drawn = analysis.by_chain(np.nan_to_num(means.residual))
-        return Variation.of_sums(v_rep, drawn, n_subjects, means)
+        # Predictions that are high at one draw by chance fall in a high bin, and look too high
+        # there. That bias is what holding the weights takes out, so the band moves by as much.
+        bias = np.nan_to_num(means.residual).mean(axis=0) - drawn.mean(axis=(0, 1))
+        return Variation.of_sums(v_rep, drawn, n_subjects, means)._replace(centre=bias)
 
     def _weights(self, prediction: Prediction) -> CellWeights:
         return CellWeights.of(self.numbers(prediction), self.n_cells)

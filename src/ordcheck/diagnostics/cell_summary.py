@@ -67,7 +67,7 @@ class Variation(NamedTuple):
     """What the simultaneous band is made from; an empty cell counts as zero."""
 
     centre: Array
-    """The expectation of a replicate's mean residuals."""
+    """The expectation of the posterior mean residuals."""
     v_rep: Array
     drawn: Array
     """(chain, draw, column and cell): values whose covariance is V_post."""

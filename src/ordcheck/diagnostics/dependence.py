@@ -19,8 +19,6 @@ from ordcheck.diagnostics.per_draw import require_memory
 from ordcheck.errors import OrdcheckError
 from ordcheck.fit import Fit
 from ordcheck.model.draws import Block
-from ordcheck.model.partitions import first_of_each
-from ordcheck.model.records import Records
 from ordcheck.prediction.probabilities import Level
 from ordcheck.prediction.randomness import Randomness
 from ordcheck.stats.intervals import BOUNDS, interval, probability
@@ -66,26 +64,21 @@ class _Pairs:
 
 
 class _Transitions:
-    """Each record paired with the one before it of the same item."""
+    """Each record paired with the visit before it: with the same item there, if items are named."""
 
-    def __init__(self, records: Records, stratum: Array, n_strata: int) -> None:
-        times, self._size = records.require_times(), len(records.categories)
-        visits = Visits(records.series, times)  # tied records share their past
-        self._rows = np.flatnonzero((visits.rank > 0) & (stratum >= 0))
-        self._previous = first_of_each(visits.visit)[visits.visit[self._rows] - 1]
-        self._stratum, self._n_strata = stratum[self._rows], n_strata
+    def __init__(self, fit: Fit, stratum: Array, n_strata: int) -> None:
+        records = fit.records
+        self._visits = Visits(
+            records.series if fit.design.item else records.subject, records.require_times()
+        )
+        self._members = [np.flatnonzero(stratum == number) for number in range(n_strata)]
+        self._indicators = np.eye(len(records.categories))
 
     def counts(self, past: Array, now: Array) -> Array:
-        """Return (draw, stratum, previous, category), from responses `now` or their probabilities."""
-        size, n_draws = self._size, len(now)
-        first_cell = self._n_strata * np.arange(n_draws)[:, None] + self._stratum
-        start = (first_cell * size + past[..., self._previous]) * size
-        if now.ndim == 3:
-            cells, weights = start[..., None] + np.arange(size), now[:, self._rows].ravel()
-        else:
-            cells, weights = start + now[:, self._rows], None
-        counts = np.bincount(cells.ravel(), weights, n_draws * self._n_strata * size**2)
-        return counts.reshape(n_draws, -1, size, size).astype(float)
+        """Return (draw, stratum, previous, category), from responses `now` or their chances."""
+        previous = self._visits.lagged(self._indicators[past].swapaxes(-1, -2))
+        now = now if now.ndim == 3 else self._indicators[now]
+        return np.stack([previous[..., rows] @ now[:, rows] for rows in self._members], axis=1)
 
 
 @np.errstate(invalid="ignore")
@@ -195,7 +188,7 @@ def serial_dependence(
     pairs = _Pairs(
         Visits(records.subject, records.require_times()), max_lag, gap_bins, stratum, n_strata
     )
-    transitions = _Transitions(records, stratum, n_strata)
+    transitions = _Transitions(analysis.fit, stratum, n_strata)
     seen = transitions.counts(records.y, records.y[None])[0]
 
     def labelled(values: Array, *dims: str, per_draw: bool = False) -> xr.Variable:

@@ -52,16 +52,10 @@ def _transition(
 
 
 @helper
-def _evidence_at(evidence: Array, d: int, s: int, at: int) -> Array:
-    shape = evidence.shape
-    return evidence[broadcast(d, shape[0]), broadcast(s, shape[1]), broadcast(at, shape[2])]
-
-
-@helper
-def _clear(table: Array) -> None:
+def _fill(table: Array, value: float) -> None:
     for i in range(table.shape[0]):
         for q in range(table.shape[1]):
-            table[i, q] = 0.0
+            table[i, q] = value
 
 
 @helper
@@ -88,30 +82,39 @@ def sum_over_histories(
     chance of its own evidence, given the same.
     """
     n_draws, n_subjects, n_positions, n_categories, n_nodes = categories.shape
-    n_states, is_per_node = len(chain.absorbed), evidence.shape[4] > 1
-    occupancy = np.empty((chain.series.max() + 1, n_states, n_nodes))
-    following, certain = np.empty((n_states, n_nodes)), np.ones(n_nodes)
-    p, work = np.empty((n_categories, n_nodes)), np.empty((4, n_nodes))
+    moves, absorbed, series_of, starts = chain
+    n_states, is_per_node = len(absorbed), evidence.shape[4] > 1
+    occupancy = np.empty((series_of.max() + 1, n_states, n_nodes))
+    following, p = np.empty((n_states, n_nodes)), np.empty((n_categories, n_nodes))
+    work = np.empty((4, n_nodes))
     for d in range(n_draws):
-        own = broadcast(d, len(layout.rows))
+        own, e_d = broadcast(d, len(layout.rows)), broadcast(d, len(evidence))
         for s in range(n_subjects):
+            e_s = broadcast(s, evidence.shape[1])
             for v in range(min(layout.counts[own, s], n_positions)):
                 row, mixed = layout.rows[own, s, v], categories[d, s, v]
-                series, is_first = chain.series[row], chain.is_first[row]
-                _clear(mixed)
-                _clear(following)
+                is_first, shares = starts[row], occupancy[series_of[row]]
+                _fill(mixed, 0.0)
+                _fill(following, 0.0)
+                if is_first:
+                    _fill(shares, 1.0)
                 for state in range(1 if is_first else n_states):
-                    at, absorbed = v * n_states + state, -1 if is_first else chain.absorbed[state]
-                    _transition(model, d, s, at, absorbed, work, p)
-                    share = certain if is_first else occupancy[series, state]
-                    e = _evidence_at(evidence, d, s, at)
+                    at = v * n_states + state
+                    _transition(model, d, s, at, -1 if is_first else absorbed[state], work, p)
+                    e_at = broadcast(at, evidence.shape[2])
                     for k in range(n_categories):
-                        to, own_k = chain.moves[is_first, state, k], broadcast(k, len(e))
+                        to, e_k = moves[is_first, state, k], broadcast(k, evidence.shape[3])
                         for q in range(n_nodes):
-                            mass = share[q] * p[k, q]
-                            mixed[k, q] += mass
-                            following[to, q] += mass * (e[own_k, q] if is_per_node else e[own_k, 0])
-                _normalise(following, factors[d, s, v], occupancy[series])
+                            p[k, q] *= shares[state, q]
+                            mixed[k, q] += p[k, q]
+                        if is_per_node:
+                            for q in range(n_nodes):
+                                following[to, q] += p[k, q] * evidence[e_d, e_s, e_at, e_k, q]
+                        else:
+                            e = evidence[e_d, e_s, e_at, e_k, 0]
+                            for q in range(n_nodes):
+                                following[to, q] += p[k, q] * e
+                _normalise(following, factors[d, s, v], shares)
 
 
 @kernel
@@ -167,45 +170,65 @@ def given_all_others(
                 _normalise(weighted, work[0], weighted)
 
 
+@helper
+def _category(cumulative: Array, d: int, s: int, at: int, k: int) -> float:
+    upper = cumulative[d, s, at, k] if k < cumulative.shape[3] else 1.0
+    return max(upper - (cumulative[d, s, at, k - 1] if k else 0.0), 0.0)
+
+
 @kernel
 def draw_histories(
-    model: Model, chain: Chain, layout: Layout, evidence: Array, uniforms: Array, out: Array
+    cumulative: Array, chain: Chain, layout: Layout, evidence: Array, uniforms: Array, out: Array
 ) -> None:
-    """Draw responses given one value of the effects, and the evidence at all records.
+    """Draw responses, given P(Y <= k) at one value of the effects and the evidence at all records.
 
     It goes backwards to weight each response by the evidence still to come, and forwards to draw.
     `uniforms` and `out` are (draw of the block, record).
     """
-    n_draws, n_subjects, _, _, _ = model.values.shape
-    _, n_states, n_categories = chain.moves.shape
-    n_positions, n_series = layout.rows.shape[2], chain.series.max() + 1
-    cumulative = np.empty((n_positions, n_states, n_categories))
-    to_come, current = np.empty((n_series, n_states)), np.zeros(n_series, np.intp)
-    p, work = np.empty((n_categories, 1)), np.empty((4, 1))
+    n_draws, n_subjects, _, _ = cumulative.shape
+    moves, absorbed, series_of, starts = chain
+    _, n_states, n_categories = moves.shape
+    totals = np.empty((layout.rows.shape[2], n_states, n_categories))
+    to_come, current = (
+        np.empty((series_of.max() + 1, n_states)),
+        np.zeros(series_of.max() + 1, np.intp),
+    )
     for d in range(n_draws):
-        own, draw = broadcast(d, len(layout.rows)), layout.draws[d]
+        own, draw, e_d = (
+            broadcast(d, len(layout.rows)),
+            layout.draws[d],
+            broadcast(d, len(evidence)),
+        )
         for s in range(n_subjects):
-            rows, count = layout.rows[own, s], layout.counts[own, s]
-            to_come[:] = 1.0
+            count, e_s = layout.counts[own, s], broadcast(s, evidence.shape[1])
+            _fill(to_come, 1.0)
             for v in range(count - 1, -1, -1):
-                series, is_first, largest = chain.series[rows[v]], chain.is_first[rows[v]], FLOOR
+                row, largest = layout.rows[own, s, v], FLOOR
+                series, is_first = series_of[row], starts[row]
                 for state in range(n_states):
-                    at, absorbed = v * n_states + state, -1 if is_first else chain.absorbed[state]
-                    _transition(model, d, s, at, absorbed, work, p)
-                    e, total = _evidence_at(evidence, d, s, at), 0.0
+                    at, total = v * n_states + state, 0.0
+                    e_at, certain = (
+                        broadcast(at, evidence.shape[2]),
+                        -1 if is_first else absorbed[state],
+                    )
                     for k in range(n_categories):
-                        later = to_come[series, chain.moves[is_first, state, k]]
-                        total += p[k, 0] * e[broadcast(k, len(e)), 0] * later
-                        cumulative[v, state, k] = total
+                        p = (
+                            _category(cumulative, d, s, at, k)
+                            if certain < 0
+                            else 1.0 * (k == certain)
+                        )
+                        e = evidence[e_d, e_s, e_at, broadcast(k, evidence.shape[3]), 0]
+                        total += p * e * to_come[series, moves[is_first, state, k]]
+                        totals[v, state, k] = total
                     largest = max(largest, total)
                 for state in range(n_states):
-                    to_come[series, state] = cumulative[v, state, -1] / largest
+                    to_come[series, state] = totals[v, state, n_categories - 1] / largest
 
             for v in range(count):
-                series, is_first = chain.series[rows[v]], chain.is_first[rows[v]]
+                row = layout.rows[own, s, v]
+                series, is_first = series_of[row], starts[row]
                 state, response = 0 if is_first else current[series], 0
-                target = uniforms[draw, rows[v]] * cumulative[v, state, -1]
+                target = uniforms[draw, row] * totals[v, state, n_categories - 1]
                 for k in range(n_categories - 1):
-                    response += target > cumulative[v, state, k]
-                out[draw, rows[v]] = response
-                current[series] = chain.moves[is_first, state, response]
+                    response += target > totals[v, state, k]
+                out[draw, row], current[series] = response, moves[is_first, state, response]

@@ -16,7 +16,7 @@ from ordcheck.fit import Fit
 from ordcheck.plots import marks
 from ordcheck.plots.grid import Grid
 from ordcheck.plots.inputs import each_level, given, result_of, stacked_draws
-from ordcheck.plots.style import LOOKS, Look
+from ordcheck.plots.style import LOOKS, Look, look_of
 from ordcheck.plots.text import percent
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ def plot_quantile_residuals(
     levels = each_level(result_of(fit, quantile_residual_ecdf, "ecdf", keywords))
     grid = Grid.of(ax, [""], [LOOKS[name].name for name in levels], width=3.2, height=2.7)
     for one, (name, result) in zip(grid.axes.flat, levels.items(), strict=True):
-        _draw(one, result, LOOKS[name], kind == "qq", credible or bool(ci_prob))
+        _draw(one, result, look_of(name, result), kind == "qq", credible or bool(ci_prob))
     grid.share(*_LABELS[kind])
     return grid.finish()
 

@@ -49,7 +49,7 @@ def look_of(level: str, result: xr.Dataset) -> Look:
 def caveat(level: str) -> str:
     """Return the title that keeps a level from passing for a population average, if it is none."""
     look = LOOKS[level]
-    return f"({look.name}: {look.given})" if look.given else ""
+    return f"{look.name} level:\n{look.given}" if look.given else ""
 
 
 def setting(name: Any) -> Any:

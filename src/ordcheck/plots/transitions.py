@@ -95,6 +95,7 @@ def plot_transitions(
     for one, ((_, row), (_, column)) in zip(grid.axes.flat, product(rows, columns), strict=True):
         _draw(one, axis, result.isel({"level": 0} | row | column), table)
         axis.dress(one, grid.panel_width)
+        one.set_ylim(-0.05, 1.05)
     grid.share(axis.label, "proportion of transitions")
     return grid.finish()
 

@@ -48,3 +48,23 @@ def average(
     else:
         average_exact(LINK_CODES[link], *arrays)
     return rule.error(scatter)
+
+
+def at_one_node(link: str | None, at_nodes: AtNodes) -> Array:
+    """Return P(Y <= k) where there is nothing to average, (draw, subject, position, cutpoint)."""
+    n_draws, n_subjects, n_positions, size, _ = at_nodes.values.shape
+    cutpoints = dense(at_nodes.cutpoints, (n_draws, *at_nodes.cutpoints.shape[1:]))
+    places = np.arange(n_subjects * n_positions).reshape(1, n_subjects, n_positions)
+    out = np.empty((n_draws, places.size, cutpoints.shape[3] if link else size - 1))
+    rule = np.ones((1, 1, 1)), NO_NODES.bounds
+    average_exact(
+        LINK_CODES[link],
+        cutpoints,
+        at_nodes.values,
+        *rule,
+        np.arange(n_draws),
+        places,
+        out,
+        np.zeros((1, 1)),
+    )
+    return out.reshape(n_draws, n_subjects, n_positions, -1)

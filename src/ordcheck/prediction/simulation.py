@@ -16,6 +16,7 @@ from ordcheck.model.draws import Block
 from ordcheck.model.evaluation import Program
 from ordcheck.model.population import Population, units
 from ordcheck.model.records import Records
+from ordcheck.prediction.averaging import at_one_node
 from ordcheck.prediction.batches import AtNodes, Batch, Evaluator, Panel
 from ordcheck.prediction.filtering import Filter
 from ordcheck.prediction.histories import over_histories
@@ -115,8 +116,8 @@ class SimulatorWithDropout:
 
 
 def _respond(batch: Batch, at_effects: AtNodes, uniforms: Array, out: Array) -> None:
-    model, evidence = at_effects.model(batch.evaluator.link), at_effects.evidence
-    draw_histories(model, batch.evaluator.chain, batch.layout, evidence, uniforms, out)
+    cumulative, evidence = at_one_node(batch.evaluator.link, at_effects), at_effects.evidence
+    draw_histories(cumulative, batch.evaluator.chain, batch.layout, evidence, uniforms, out)
 
 
 def _with_follow_up(batch: Batch, has_stayed: Array, has_left: Array, at_nodes: AtNodes) -> AtNodes:

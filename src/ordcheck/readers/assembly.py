@@ -53,7 +53,7 @@ def with_design(fit: Fit, stated: Stated) -> Fit:
     item, item_codes = roles.find_item(records, (found.values for found in inputs))
     records = replace(records, item=item_codes)
     absorbing = absorbing_categories(records, stated.dropout)
-    inputs = with_lags(records, inputs, lagged, responses, list(names), absorbing)
+    inputs = with_lags(records, inputs, lagged, responses, absorbing)
     if lagged is None:
         lagged = [found.name for found in inputs if found.is_lagged]
 

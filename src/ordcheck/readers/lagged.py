@@ -138,12 +138,11 @@ def with_lags(
     inputs: Sequence[Input],
     stated: Collection[str] | None,
     responses: Collection[str],
-    columns: Sequence[str],
     absorbing: Collection[int],
 ) -> list[Input]:
     """Mark the lagged inputs, as stated or else by a test, and find each one's function.
 
-    `responses` are the columns that hold the response, and `columns` may explain inputs.
+    `responses` are the columns that hold the response.
     """
     evidence = Evidence(records, inputs)
 
@@ -161,7 +160,8 @@ def with_lags(
         return inputs
 
     def finder(inputs: Sequence[Input]) -> FunctionFinder:
-        open_columns = [name for name in columns if name not in lagged_columns(inputs)]
+        taken = {*responses, *lagged_columns(inputs)}
+        open_columns = [name for name in records.table if name not in taken]
         return FunctionFinder(
             records,
             earlier_responses(records),

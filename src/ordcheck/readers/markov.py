@@ -102,8 +102,11 @@ def _counterfactuals(
             "but is no function of the previous or the first response that ordcheck can sum over: "
             "a recoding, alone or with one covariate",
         )
-    table = by_category(found.function, records, values)
-    table[:, list(absorbing)] = x[:, None]  # any valid value will do
+    table, y = (
+        by_category(found.function, records, values),
+        earlier_responses(records)[found.function.response],
+    )
+    table[:, list(absorbing)] = table[:, [y[later].min()]]  # never used, but must be valid
     if isinstance(found.leaf, Parameter):
         size = fit.draws.trial_block()[found.leaf.source].shape[1]
         table[(table < 0) | (table > size - 0.5)] = np.nan
@@ -113,8 +116,7 @@ def _counterfactuals(
             f"but the records do not show what it would be after a {found.function.response} "
             f"response of {listing(records.categories[unknown])}. To sum over histories, {_IN_THE_MODEL}",
         )
-    earlier = earlier_responses(records)[found.function.response]
-    if not are_close(table[later, earlier[later]], x[later]):
+    if not are_close(table[later, y[later]], x[later]):
         raise NoSumError(
             found, f"but in this table it is not {found.function}, as in the fitted one"
         )
