@@ -80,7 +80,7 @@ def pair(draw, correct, wrong, title):
 
 
 def dropout(report):
-    levels = ["marginal", "sequential"]
+    levels = ["marginal", "on_study"]
     figure, rows = titled_rows([f"Correct model with dropout, {level} level" for level in levels])
     for level, row in zip(levels, rows, strict=True):
         oc.plot_residuals(report.fit, "t", level=level, ax=row, **SEEDED)
@@ -130,7 +130,7 @@ def figures(posteriors):
     name, by_age = "omitted_covariate", partial(residuals, by="age", bins=4)
     with_age, without = report(name, **LARGE, **WITH_AGE), report(name, "age", **LARGE)
     yield name, pair(by_age, with_age, without, "Omitted covariate")
-    yield "dropout", dropout(report("dropout", **LARGE))
+    yield "dropout", dropout(report("heavy_dropout", **LARGE))
 
 
 def save(figure, path):

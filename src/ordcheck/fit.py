@@ -9,7 +9,6 @@ from functools import cached_property
 from html import escape
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -20,14 +19,12 @@ from ordcheck.model.dropout import Dropout
 from ordcheck.model.expressions import record_inputs, walk
 from ordcheck.model.formula import Formula
 from ordcheck.model.markov import Markov
-from ordcheck.model.partitions import count, determines, joint_codes
 from ordcheck.model.population import Effect, Population
 from ordcheck.model.records import Ranks, Records
 
 LEVELS = ("conditional", "marginal", "on_study", "sequential", "held_out")
 POPULATION_LEVELS = ("marginal", "on_study")
 INTEGRATED_LEVELS = LEVELS[1:]
-_UNUSUAL_RESPONSES = 20  # outside the commonest category: no column matches so many by luck
 NO_MODEL = "there is no model to compare it with."
 
 
@@ -138,41 +135,13 @@ class Fit:
         if reason := self.refusal(level):
             raise OrdcheckError(f"The {level} level is refused: {reason}")
 
-    def require_no_response(self, by: Sequence[str]) -> None:
-        """Refuse to group records by their own response, which would make any model look wrong."""
-        records = self.records
-        is_beyond_luck = len(records) - np.bincount(records.y).max() >= _UNUSUAL_RESPONSES
-        recodings = set(self.design.response_columns if is_beyond_luck else ())
-        for name in by:
-            if name == records.response or name in recodings.difference(self.covariates):
-                raise OrdcheckError(
-                    f"by={name!r} is the response, or a recoding of it. Records that are chosen by "
-                    "their response differ from any model's predictions; leave it out."
-                )
-            if self._tells_who_left(name):
-                raise OrdcheckError(
-                    f"by={name!r} tells who left early, which depends on the responses. Records that "
-                    "are chosen so differ from any model's predictions; leave it out."
-                )
-
-    def _tells_who_left(self, name: str) -> bool:
-        records = self.records
-        if self.population_level != "on_study" or name in (records.time, *self.covariates):
-            return False
-        times, column = records.require_times(), records.column(name)
-        end = pd.Series(times).groupby(records.subject).transform("max").to_numpy()
-        n_visits = np.bincount(records.subject)[records.subject]
-        patterns = joint_codes([end, times == end], len(end)), n_visits
-        shared = (x for x in patterns if count(x) < len(records.subjects) / 2)
-        return not determines(times, column) and any(determines(x, column) for x in shared)
-
-    def describe_dropout(self) -> str:
-        """Say who leaves early and why, if anyone does."""
+    def describe_dropout(self) -> list[str]:
+        """Say who leaves early and why, if anyone does: in one line, and then by group."""
         if self.design.dropout is False:
-            return "unrelated to the responses (as stated)"
+            return ["unrelated to the responses (as stated)"]
         if self.dropout and self.leaves_by_event:
-            return f"{self.dropout.leavers}, perhaps through {', '.join(self.design.events)}"
-        return self.dropout.describe(self.records.categories) if self.dropout else ""
+            return [f"{self.dropout.leavers}, perhaps through {', '.join(self.design.events)}"]
+        return self.dropout.describe(self.records.categories) if self.dropout else []
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle the fields, by a pickler that can take a formula's lambdas."""

@@ -62,7 +62,7 @@ def check(
     The tests cover calibration per cutpoint; residuals by time, by covariate, and by time within
     groups; proportional odds; serial dependence; and the effects' distribution. They allow for
     estimation, for dependence within subjects and for their own number. They rest on the
-    sequential level, or on the conditional one if the fit has no time, or if another endpoint that
+    sequential level; or on the conditional one if the fit has no time, or if another endpoint that
     shares the effects may decide which records exist.
 
     Parameters
@@ -75,7 +75,7 @@ def check(
     ci_prob : float, optional
         For the level comparison; by default ArviZ's ``stats.ci_prob``.
     random_seed : int or numpy.random.Generator, optional
-        For the population-level test that is shown beside the verdict. The verdict does not depend on it.
+        For the population-level test that is shown beside the verdict, and does not decide it.
     **options
         See `Options`. By default the tests use 1,000 draws (down to 400 for a large problem), and
         a `tolerance` that is small beside their sampling error.

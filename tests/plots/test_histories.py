@@ -36,7 +36,7 @@ def legend(axes):
 def test_the_default_vpc_is_on_study_with_its_numbers_and_hazard(fit, table):
     axes = oc.plot_vpc(fit, "arm", random_seed=0)
     assert "on study: predicted" in legend(axes)
-    assert f"{fit.dropout.hazard[2]:.0%} after 2" in legend(axes)
+    assert f"{fit.dropout.hazards[''][2]:.0%} after 2" in legend(axes)
     assert not marked(axes, "outside")
     for row, expected in zip(axes, pd.crosstab(table.arm, table.t).to_numpy(), strict=True):
         assert [int(x.get_text()) for x in marked(row[:1], "on_study")] == expected.tolist()

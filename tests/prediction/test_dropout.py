@@ -48,7 +48,7 @@ def test_the_estimated_hazard_gives_the_true_level(jitter, shift):
     table = trial(5000, shift=shift, jitter=jitter)
     fit = read(table, shift, draws=10)
     assert_estimated(table, fit, shift)
-    np.testing.assert_allclose(fit.dropout.hazard, CHANCES, atol=0.02)
+    np.testing.assert_allclose(fit.dropout.hazards[""], CHANCES, atol=0.02)
 
 
 def test_missed_visits_are_not_taken_for_leaving_after_a_response():

@@ -23,6 +23,7 @@ from ordcheck.checks.results import Hypothesis
 from ordcheck.checks.rows import Row, row_of, validity_row
 from ordcheck.diagnostics.analysis import Analysis
 from ordcheck.diagnostics.metrics import by_knowledge, level_table
+from ordcheck.diagnostics.selection import require_no_outcome
 from ordcheck.errors import listing
 from ordcheck.fit import POPULATION_LEVELS, Fit
 from ordcheck.model.draws import Block
@@ -52,7 +53,8 @@ def run_every_test(
 ) -> Tested:
     """Test at the sequential level if that can be computed, and else at the next best."""
     fit = analysis.fit
-    fit.require_no_response(by)
+    for name in by:
+        require_no_outcome(fit, name)
     names = [name for name in dict.fromkeys([*fit.covariates, *by]) if name != fit.records.time]
     level, obstacle = "sequential", fit.refusal("sequential") or _other_endpoints(fit)
     if not obstacle:

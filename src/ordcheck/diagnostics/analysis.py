@@ -12,6 +12,7 @@ import numpy as np
 import xarray as xr
 
 from ordcheck._typing import Array, Container, Names, as_names
+from ordcheck.diagnostics.selection import follows_history, require_no_outcome
 from ordcheck.errors import OrdcheckError, listing, require_choice
 from ordcheck.fit import LEVELS, POPULATION_LEVELS, Fit
 from ordcheck.model.draws import Block
@@ -19,7 +20,6 @@ from ordcheck.prediction import streaming
 from ordcheck.prediction.levels import level_of
 from ordcheck.prediction.probabilities import Level
 from ordcheck.readers.any_fit import as_fit
-from ordcheck.readers.lagged import follows_history
 
 Result = TypeVar("Result")
 SAMPLE_DIMS = ("chain", "draw")
@@ -101,7 +101,8 @@ class Analysis:
 
     def grouped_by(self, by: Names) -> Analysis:
         """Return the analysis of cells by some columns, unless those give the responses away."""
-        self.fit.require_no_response(as_names(by))
+        for name in as_names(by):
+            require_no_outcome(self.fit, name)
         return replace(self, by=tuple(as_names(by)))
 
     @cached_property
@@ -113,9 +114,9 @@ class Analysis:
         reason = self.fit.refusal(name)
         if reason is None and name in POPULATION_LEVELS and self._chosen_by_history:
             return (
-                f"by={self._chosen_by_history[0]!r} follows from earlier responses, and records that "
-                "are chosen by their history do not have the population's distribution. Use the "
-                "sequential level, or plot_transitions."
+                f"by={self._chosen_by_history[0]!r} follows from earlier responses, and records "
+                "that are chosen by their history do not have the population's distribution. Use "
+                "the sequential level, or plot_transitions."
             )
         return reason
 
@@ -140,7 +141,7 @@ class Analysis:
         return available or list(default)  # which will be refused, with the reason
 
     def _stand_in(self, name: str) -> str:
-        """Return the nearest level that can be computed, and that a correct model's records follow."""
+        """Return the nearest level that is not refused, and that a correct model would fit."""
         own = self.fit.population_level if name == "marginal" else name
         options = own, name, "sequential", "conditional"
         return min(options, key=lambda x: (bool(self.refusal(x)), self.fit.is_distorted(x)))
@@ -185,7 +186,7 @@ class Analysis:
                 (self.level(level).error(self.ids) for level in levels), default=0.0
             ),
             "n_dropped": self.fit.records.n_dropped,
-            "dropout": self.fit.describe_dropout(),
+            "dropout": self.fit.describe_dropout()[0] if self.fit.dropout else "",
             "distorted_by_dropout": ", ".join(filter(self.fit.is_distorted, levels)),
         }
 

@@ -8,15 +8,13 @@ from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
-import pandas as pd
 import xarray as xr
-from scipy import sparse
 
 from ordcheck._typing import Array, Container, Names, Seed, as_names
 from ordcheck.diagnostics import strata
 from ordcheck.diagnostics.analysis import SAMPLE_DIMS, Analysis, Options, require_count
+from ordcheck.diagnostics.pairs import CHANGES, Pairs, Transitions, shares
 from ordcheck.diagnostics.per_draw import require_memory
-from ordcheck.errors import OrdcheckError
 from ordcheck.fit import Fit
 from ordcheck.model.draws import Block
 from ordcheck.prediction.probabilities import Level
@@ -25,76 +23,12 @@ from ordcheck.stats.intervals import BOUNDS, interval, probability
 from ordcheck.stats.residuals import location_residual
 from ordcheck.stats.visits import Visits
 
-CHANGES = ["lower", "same", "higher"]
 _OWN_NAMES = ("lag", "gap", "previous", "change")
 
 
-class _Pairs:
-    """Each record paired with its subject's visits up to some lag before it, in its own stratum."""
-
-    def __init__(
-        self, visits: Visits, max_lag: int, gap_bins: Any, stratum: Array, n_strata: int
-    ) -> None:
-        self.visits, self.lags = visits, np.arange(1, min(max_lag, visits.rank.max()) + 1)
-        if not len(self.lags):
-            raise OrdcheckError(
-                "No subject has records at two times, so there is no serial dependence."
-            )
-        lag, record = np.nonzero(visits.rank >= self.lags[:, None])
-        then = np.stack([visits.lagged(visits.times, k) for k in self.lags])[lag, record]
-        gaps = pd.Series(visits.times[record] - then, name="gap")
-        # Nine digits, so that gaps that differ only by rounding are one value.
-        self.gaps = strata.stratum(gaps.round(9 - int(np.log10(gaps.max()))), gap_bins)
-
-        size, width = len(visits.rank), len(self.lags) + len(self.gaps)
-        own = np.tile(stratum[record], 2)
-        cells = own * width + np.concatenate([lag, len(self.lags) + self.gaps.codes])
-        members = cells[own >= 0], np.tile(lag * size + record, 2)[own >= 0]
-        shape = n_strata * width, len(self.lags) * size
-        self._cells = sparse.csr_array((np.ones(len(members[0])), members), shape)
-        self.counts = self._cells.sum(axis=1).astype(int)
-
-    def correlations(self, now: Array, past: Array) -> Array:
-        """Return residuals' correlation about zero with earlier ones, by stratum, then lag or gap."""
-        before = np.concatenate([self.visits.lagged(past, k) for k in self.lags], axis=1)
-        now = np.tile(now, len(self.lags))
-        cross, first, second = (self._cells @ x.T for x in (now * before, now**2, before**2))
-        with np.errstate(invalid="ignore"):
-            return (cross / np.sqrt(first * second)).T
-
-
-class _Transitions:
-    """Each record paired with the visit before it: with the same item there, if items are named."""
-
-    def __init__(self, fit: Fit, stratum: Array, n_strata: int) -> None:
-        records = fit.records
-        self._visits = Visits(
-            records.series if fit.design.item else records.subject, records.require_times()
-        )
-        self._members = [np.flatnonzero(stratum == number) for number in range(n_strata)]
-        self._indicators = np.eye(len(records.categories))
-
-    def counts(self, past: Array, now: Array) -> Array:
-        """Return (draw, stratum, previous, category), from responses `now` or their chances."""
-        previous = self._visits.lagged(self._indicators[past].swapaxes(-1, -2))
-        now = now if now.ndim == 3 else self._indicators[now]
-        return np.stack([previous[..., rows] @ now[:, rows] for rows in self._members], axis=1)
-
-
-@np.errstate(invalid="ignore")
-def _shares(counts: Array) -> tuple[Array, Array]:
-    """Return each category's share after each previous one, and the share of each of `CHANGES`."""
-    categories = np.arange(counts.shape[-1])
-    direction = np.sign(categories - categories[:, None])[..., None] == [-1, 0, 1]
-    changes = np.tensordot(counts, direction, axes=2)
-    return counts / counts.sum(axis=-1, keepdims=True), changes / changes.sum(
-        axis=-1, keepdims=True
-    )
-
-
 def _block_dependence(
-    pairs: _Pairs,
-    transitions: _Transitions,
+    pairs: Pairs,
+    transitions: Transitions,
     level: Level,
     level_name: str,
     random: Randomness,
@@ -185,10 +119,10 @@ def serial_dependence(
     stratum, shape = strata.cell_numbers(parts, len(records)), tuple(map(len, parts))
     labels, n_strata = np.asarray(records.categories), math.prod(shape)
     require_memory("The transitions", 4 * len(analysis.ids) * n_strata * len(labels) ** 2)
-    pairs = _Pairs(
+    pairs = Pairs(
         Visits(records.subject, records.require_times()), max_lag, gap_bins, stratum, n_strata
     )
-    transitions = _Transitions(analysis.fit, stratum, n_strata)
+    transitions = Transitions(analysis.fit, stratum, n_strata)
     seen = transitions.counts(records.y, records.y[None])[0]
 
     def labelled(values: Array, *dims: str, per_draw: bool = False) -> xr.Variable:
@@ -209,7 +143,7 @@ def serial_dependence(
             variables[f"{dim}_pairs"] = labelled(pairs.counts.reshape(n_strata, -1)[:, own], dim)
         tables = {"transition": ("previous", "category"), "change": ("change",)}
         for (table, dims), observed, predicted, replicated in zip(
-            tables.items(), *map(_shares, (seen, expected, simulated)), strict=True
+            tables.items(), *map(shares, (seen, expected, simulated)), strict=True
         ):
             variables[f"{table}_observed"] = labelled(observed, *dims)
             variables[f"{table}_predicted"] = labelled(predicted, *dims, per_draw=True)

@@ -149,7 +149,7 @@ def compare_levels(
     fit, ci_prob, **options
         As for `calibration`.
     level : str or sequence of str, optional
-        By default every level that is not refused.
+        By default every level that is not refused, with one of the two population levels.
 
     Returns
     -------
@@ -166,7 +166,7 @@ def compare_levels(
 
 
 def by_knowledge(fit: Fit) -> list[str]:
-    """Return a fit's levels, from the one that has seen most of a subject's records to the least."""
+    """Return a fit's levels, from the one that knows most about a subject to the least."""
     population = "marginal" if fit.refusal(fit.population_level) else fit.population_level
     return [
         name
@@ -177,10 +177,7 @@ def by_knowledge(fit: Fit) -> list[str]:
 
 def level_table(analysis: Analysis, level: Names, ci_prob: float) -> pd.DataFrame:
     """Return the table of `compare_levels`."""
-    if level is None:
-        names = by_knowledge(analysis.fit)
-    else:
-        names = analysis.level_names(level)
+    names = by_knowledge(analysis.fit) if level is None else analysis.level_names(level)
     for name in names:
         analysis.fit.require(name)  # before any long work
     rows = {}

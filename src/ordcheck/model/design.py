@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -187,3 +187,9 @@ class Design:
     def labelled(self, table: pd.DataFrame) -> pd.DataFrame:
         """Return a table in which labels are categories, so that nothing bins or averages them."""
         return table.astype({name: "category" for name in self.labels if name in table})
+
+
+def lagged_columns(inputs: Sequence[Input]) -> set[str]:
+    """Return the columns that hold lagged inputs."""
+    likeliest = (source for found in inputs if found.is_lagged for source in found.sources[:1])
+    return {source.columns[0] for source in likeliest if len(source.columns) == 1}

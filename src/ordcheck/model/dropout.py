@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,8 +29,8 @@ class Dropout:
     Above that range the record let it stay. Below, something else ended the follow-up first.
     """
     n_left: int
-    hazard: Array
-    """For each category, the mean chance of leaving after a visit with that response."""
+    hazards: Mapping[str, Array]
+    """The mean chance of leaving after each category: under "" overall, and then by group."""
     is_informative: bool
     """Whether leaving depends on the responses, or on the effects behind them."""
     absorbing: tuple[int, ...] = ()
@@ -42,15 +43,18 @@ class Dropout:
         """How many leave, in words."""
         return f"{self.n_left} subject{'s leave' if self.n_left != 1 else ' leaves'} early"
 
-    def describe(self, categories: pd.Index) -> str:
-        """Say who leaves, and how that goes with the responses."""
+    def describe(self, categories: pd.Index) -> list[str]:
+        """Say who leaves and how that goes with the responses; further lines are by group."""
         if not self.is_informative:
-            return f"{self.leavers}, with no sign that it depends on the responses"
+            return [f"{self.leavers}, with no sign that it depends on the responses"]
         shown = np.unique(np.linspace(0, len(categories) - 1, _MOST_SHOWN).round().astype(int))
-        known = (k for k in shown if np.isfinite(self.hazard[k]))
-        chances = ", ".join(f"{self.hazard[k]:.0%} after {categories[k]}" for k in known)
         source = f"by the model's {self.variable}" if self.variable else "estimated"
-        return f"{self.leavers}; chance per visit ({source}): {chances}"
+        lines = []
+        for group, hazard in self.hazards.items():
+            chances = (f"{hazard[k]:.0%} after {categories[k]}" for k in shown if hazard[k] >= 0)
+            lead = group or f"{self.leavers}; chance per visit ({source})"
+            lines.append(f"{lead}: {', '.join(chances)}")
+        return lines
 
 
 @dataclass(frozen=True, eq=False)

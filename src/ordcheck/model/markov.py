@@ -37,7 +37,7 @@ class Markov:
         after_first: Mapping[Expr, Array],
         absorbing: Collection[int],
     ) -> Markov:
-        """Number the states, given the lagged inputs as (record, category of the earlier response).
+        """Find the states, given lagged inputs as (record, category of the earlier response).
 
         A state is a pair of a first and a previous response. Categories that lead to the same
         inputs count as one, so a model of the previous response alone has at most K states.

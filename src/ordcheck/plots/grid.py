@@ -139,7 +139,7 @@ class Grid:
             getattr(self.figure, f"sup{name}label")(text, ma="center", **font, **LITERAL)
 
     def finish(self, note: str = "") -> Array:
-        """Add one legend of all that was drawn with a label, under a note, and return the panels."""
+        """Add one legend of all that has a label, under a note, and return the panels."""
         entries: dict[str, Any] = {}
         for ax in self.axes.flat:
             handles, labels = ax.get_legend_handles_labels()

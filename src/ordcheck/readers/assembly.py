@@ -13,12 +13,13 @@ from ordcheck.model.design import Derived, Input
 from ordcheck.model.expressions import Data, Expr, Parameter
 from ordcheck.model.partitions import count, determines
 from ordcheck.model.records import Records
-from ordcheck.readers.dropout import absorbing_categories, hazard_inputs
+from ordcheck.readers.history.dropout import absorbing_categories, with_dropout
+from ordcheck.readers.history.lagged import with_lags
+from ordcheck.readers.history.markov import with_markov
+from ordcheck.readers.history.own_hazard import hazard_inputs
 from ordcheck.readers.infer import roles
 from ordcheck.readers.infer.columns import SourceFinder
 from ordcheck.readers.infer.names import names_fixed_levels
-from ordcheck.readers.lagged import with_lags
-from ordcheck.readers.markov import with_histories
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ def with_design(fit: Fit, stated: Stated) -> Fit:
         stated=frozenset(keyword for keyword, value in given.items() if value is not None),
     )
     fit = replace(fit, records=replace(records, table=design.labelled(table)), design=design)
-    return with_histories(fit, fit.population, {found: found.values for found in inputs})
+    return with_markov(with_dropout(fit), fit.population, {found: found for found in inputs})
 
 
 def _known_names(

@@ -17,7 +17,7 @@ from ordcheck.model.partitions import equivalent
 from ordcheck.readers.assembly import Stated, with_design
 from ordcheck.readers.bambi_parts import as_the_graph_has_it, components, term_columns
 from ordcheck.readers.containers import posterior_of
-from ordcheck.readers.dropout import require_dropout_keyword
+from ordcheck.readers.history.dropout import require_dropout_keyword
 from ordcheck.readers.infer.order import is_doubtful, is_missorted
 from ordcheck.readers.tables import as_table, ordered_levels
 

@@ -15,21 +15,22 @@ from ordcheck._typing import Array, Container
 from ordcheck.errors import OrdcheckError, listing, require_choice
 from ordcheck.fit import NO_MODEL, Fit
 from ordcheck.model import expressions as expr
+from ordcheck.model.design import Design, Input
 from ordcheck.model.draws import Draws
 from ordcheck.model.evaluation import Program
-from ordcheck.model.expressions import Expr
+from ordcheck.model.expressions import Data, Expr
 from ordcheck.model.formula import Formula
 from ordcheck.model.links import LINKS
-from ordcheck.model.partitions import determines
+from ordcheck.model.partitions import count, determines
 from ordcheck.model.population import Population, RandomEffects, build_population
 from ordcheck.model.records import PASS_A_TABLE, Records, column_of
 from ordcheck.readers import containers, tables
 from ordcheck.readers import xarray_formula as xf
 from ordcheck.readers.assembly import Stated, with_design
-from ordcheck.readers.dropout import require_dropout_keyword
 from ordcheck.readers.formula_effects import MvNormal, Normal, Quantity
 from ordcheck.readers.formula_names import FormulaNames
-from ordcheck.readers.markov import with_histories
+from ordcheck.readers.history.dropout import require_dropout_keyword, with_dropout
+from ordcheck.readers.history.markov import with_markov
 from ordcheck.readers.new_records import ADD_TO_NEW_TABLE, UNSEEN_SUBJECTS, with_items
 
 _SIGN_DRAWS = 16  # a log SD that is mistaken for an SD may be negative at only some draws
@@ -211,18 +212,25 @@ def _with_new_records(model: _Model, origin: Fit, data: pd.DataFrame) -> Fit:
     """Apply the formulas to a new table, under the design of the fit that was read."""
     table = tables.with_time_like(tables.as_table(data), origin.records)
     fit = _read(origin.draws.posterior, origin.container, model, table, origin)
-    design, population = origin.design, fit.population
-    assert population
-    by_name = {
-        getattr(leaf, "name", None): (leaf, x)
-        for leaf, x in expr.record_inputs(population.expressions).items()
-    }
-    leaves = {found: by_name[found.data_name][0] for found in design.inputs}
-    values = {found: by_name[found.data_name][1] for found in design.inputs}
-    records = with_items(design, fit.records, values.values())
+    design, inputs = origin.design, _same_columns(origin.design, fit)
+    records = with_items(design, fit.records, (found.values for found in inputs.values()))
     records = replace(records, table=design.labelled(records.table))
     fit = replace(fit, records=records, design=design, refusals={**origin.refusals, **fit.refusals})
-    return with_histories(fit, population, values, leaves)
+    return with_markov(with_dropout(fit), fit.population, inputs)
+
+
+def _same_columns(design: Design, new: Fit) -> dict[Input, Input]:
+    """Return each of a design's inputs as it is in the formula of a new table."""
+    assert new.population
+    leaves = expr.record_inputs(new.population.expressions)
+    by_name = {leaf.name: leaf for leaf in leaves if isinstance(leaf, Data)}
+    own = {found: by_name[found.data_name] for found in design.inputs if found.data_name in by_name}
+    inputs = {found: replace(found, leaf=leaf, values=leaf.values) for found, leaf in own.items()}
+    for found, other in inputs.items():
+        is_text = found.is_lagged and new.records.table[found.data_name].dtype.kind not in "iuf"
+        if is_text and count(found.values) != count(other.values):  # so its codes differ
+            inputs[found] = replace(other, function=None)
+    return inputs
 
 
 def _stated(

@@ -15,9 +15,10 @@ from ordcheck.model.design import Design, Input
 from ordcheck.model.partitions import codes, count, rank_within
 from ordcheck.model.records import Records, occasions_are_unbroken
 from ordcheck.readers import tables
+from ordcheck.readers.history.dropout import with_dropout
+from ordcheck.readers.history.functions import by_category, earlier_responses
+from ordcheck.readers.history.markov import with_markov
 from ordcheck.readers.infer import roles
-from ordcheck.readers.lagged import by_category, earlier_responses
-from ordcheck.readers.markov import with_histories
 from ordcheck.readers.sources import InputMaker
 
 UNSEEN_SUBJECTS = (
@@ -50,7 +51,8 @@ def with_new_records(fit: Fit, data: pd.DataFrame) -> Fit:
         effects=(),
         origin=fit,
     )
-    return with_histories(new, template, values)
+    inputs = {found: replace(found, values=x) for found, x in values.items()}
+    return with_markov(with_dropout(new), template, inputs)
 
 
 def with_items(design: Design, records: Records, inputs: Iterable[Array]) -> Records:

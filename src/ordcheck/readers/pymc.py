@@ -11,7 +11,7 @@ from ordcheck._typing import Container
 from ordcheck.fit import Fit
 from ordcheck.readers.assembly import Stated, with_design
 from ordcheck.readers.containers import posterior_of
-from ordcheck.readers.dropout import require_dropout_keyword
+from ordcheck.readers.history.dropout import require_dropout_keyword
 
 if TYPE_CHECKING:
     import pymc as pm

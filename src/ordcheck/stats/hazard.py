@@ -1,7 +1,8 @@
 """A discrete-time hazard with competing logistic causes, and its Laplace posterior.
 
 Each cause r of a visit has the chance h_r = expit(x_r' beta) of ending the follow-up there, so the
-subject stays with the chance prod_r (1 - h_r). With one cause per visit this is logistic regression.
+subject stays with the chance prod_r (1 - h_r). With one cause per visit, that is logistic
+regression.
 """
 
 from __future__ import annotations

@@ -18,7 +18,7 @@ from ordcheck.model.evaluation import Program
 from ordcheck.model.expressions import Expr
 from ordcheck.model.partitions import codes, first_of_each
 from ordcheck.model.records import Records
-from ordcheck.readers.infer.follow_up import FollowUp
+from ordcheck.readers.history.follow_up import FollowUp
 from ordcheck.readers.pytensor.effects import owning_units
 from ordcheck.readers.pytensor.groupings import Structure
 from ordcheck.readers.pytensor.trace import upstream_variables
@@ -41,59 +41,53 @@ def may_end_follow_up(values: Array, n_subjects: int) -> bool:
 
 
 def named_hazard(model: Any, name: str) -> Any:
-    """Return the variable that `dropout=` names."""
-    events = {rv.name: rv for rv in model.observed_RVs if is_bernoulli(rv)}
+    """Return the variable that `dropout=` names, which must be an observed Bernoulli one."""
+    events = {
+        rv.name: rv for rv in model.observed_RVs if type(rv.owner.op).__name__ == "BernoulliRV"
+    }
     if name not in events:
         raise OrdcheckError(
             f"dropout={name!r} is not an observed Bernoulli variable of the model; there are: "
-            f"{listing(events)}. Leave it out, and the chance of leaving is estimated from the data."
+            f"{listing(events)}. Leave it out, to have the chance of leaving estimated."
         )
     return events[name]
-
-
-def is_bernoulli(rv: Any) -> bool:
-    """Tell whether a variable is a Bernoulli one."""
-    return type(rv.owner.op).__name__ == "BernoulliRV"
 
 
 @dataclass(frozen=True)
 class Leaving:
     """A Bernoulli variable whose elements are matched to visits."""
 
-    rv: Any
+    variable: str
     chance: Expr
     """For each record, at the fitted effects; zero where it is not at risk."""
     at_risk: Array
     left: Array
 
     @classmethod
-    def of(
-        cls, structure: Structure, rv: Any, records: Records, effects: Sequence[str]
-    ) -> Leaving | None:
-        """Match a variable to the visits, unless its ones are not where subjects were last seen."""
-        if records.times is None or not is_bernoulli(rv) or not records.subjects.name:
-            return None
+    def of(cls, structure: Structure, rv: Any, records: Records, effects: Sequence[str]) -> Leaving:
+        """Match a variable to the visits; its ones must be where subjects were last seen."""
+        if records.times is None:
+            raise OrdcheckError(f"dropout={rv.name!r} needs the order of the visits: pass time=.")
+        named_hazard(structure.model, rv.name)
         data = np.asarray(structure.read(rv).value)
-        p = structure.read(rv.owner.op.dist_params(rv.owner)[0])
-        owner = _owners(
-            structure, p.spread(data.shape, np.arange(data.size)), data.size, records, effects
+        p, left = structure.read(rv.owner.op.dist_params(rv.owner)[0]), data.ravel() == 1
+        by_element = p.spread(data.shape, np.arange(data.size))
+        rows = _matching_rows(
+            records, left, _owners(structure, by_element, data.size, records, effects)
         )
-        follow_up, left = FollowUp.of(records), data.ravel() == 1
-        leaders = first_of_each(follow_up.visit)
-        for visits in _layouts(records, follow_up, owner):
-            if len(visits) != len(left) or (left & ~follow_up.is_last[visits]).any():
-                continue
-            rows = leaders[visits]
-            agrees = ((owner < 0) | (owner == records.subject[rows])).all()
-            if agrees and _covers_all_leavers(follow_up, visits, left):
-                element = np.full(len(records), -1)
-                element[rows] = np.arange(len(rows))
-                at_risk, index = element >= 0, element.clip(0)
-                chance = expr.apply(np.where, expr.data(at_risk), p.spread(data.shape, index), 0)
-                return cls(rv, chance, at_risk, at_risk & left[index])
-        return None
+        if rows is None:
+            raise OrdcheckError(
+                f"The data of dropout={rv.name!r} do not match the records. It needs an element "
+                "for each visit that has a response, with or without the final planned one, and in "
+                "the records' order. An element is 1 if the subject left after that visit, else 0."
+            )
+        element = np.full(len(records), -1)
+        element[rows] = np.arange(len(rows))
+        at_risk, index = element >= 0, element.clip(0)
+        chance = expr.apply(np.where, expr.data(at_risk), p.spread(data.shape, index), 0)
+        return cls(rv.name, chance, at_risk, at_risk & left[index])
 
-    def with_population(self, chance: Expr, records: Records, draws: Draws) -> OwnHazard:
+    def as_hazard(self, chance: Expr, records: Records, draws: Draws) -> OwnHazard:
         """Return the hazard, given its chance in the population's latent variables."""
         fitted = Program([self.chance]).table(
             draws.block(draws.spread(_HAZARD_DRAWS)), len(records)
@@ -104,23 +98,21 @@ class Leaving:
             .mean()
             .reindex(range(len(records.categories)))
         )
-        return OwnHazard(self.rv.name, chance, self.at_risk, self.left, by_category.to_numpy())
+        return OwnHazard(self.variable, chance, self.at_risk, self.left, by_category.to_numpy())
 
 
-def mismatch(name: str, records: Records) -> OrdcheckError:
-    """Return the refusal of a named variable that cannot be matched to the visits."""
-    if records.times is None:
-        return OrdcheckError(f"dropout={name!r} needs the order of the visits: pass time= too.")
-    return OrdcheckError(
-        f"The data of dropout={name!r} do not match the records. It needs an element for each visit "
-        "that has a response, with or without the final planned one, and in the records' order. An "
-        "element is 1 if the subject left after that visit, and else 0."
-    )
-
-
-def _covers_all_leavers(follow_up: FollowUp, visits: Array, left: Array) -> bool:
-    """Tell whether the ones mark nearly all who end early; a few may only have missed the last visit."""
-    return bool(left[follow_up.left[visits]].sum() >= follow_up.left.sum() / 2)
+def _matching_rows(records: Records, left: Array, owner: Array) -> Array | None:
+    """Return a record of each element's visit, in the first layout that agrees with the data."""
+    follow_up = FollowUp.of(records)
+    for visits in _layouts(records, follow_up, owner):
+        rows = first_of_each(follow_up.visit)[visits]
+        if len(visits) != len(left) or ((owner >= 0) & (owner != records.subject[rows])).any():
+            continue
+        # Not all who end early need be marked, as some may only have missed their last visit.
+        marks_most = 2 * left[follow_up.left[visits]].sum() >= follow_up.left.sum()
+        if marks_most and follow_up.is_last[visits[left]].all():
+            return rows
+    return None
 
 
 def _owners(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ import xarray as xr
 from pytensor.graph.traversal import ancestors
 
 from ordcheck.errors import OrdcheckError, listing
+from ordcheck.model.draws import Draws
+from ordcheck.readers import containers
 from ordcheck.readers.pytensor.interpreter import Interpreter
 from ordcheck.readers.pytensor.tensor import Tensor
 
@@ -48,6 +51,25 @@ def upstream_variables(model: Any, response: Any) -> list[str]:
     return [rv.name for rv in model.free_RVs if rv in found]
 
 
+def require_stored(model: Any, posterior: xr.Dataset, observed: Any) -> None:
+    """Refuse a posterior that lacks a free variable behind an observed one."""
+    for name in upstream_variables(model, observed):
+        if name not in posterior:
+            raise OrdcheckError(
+                f"The posterior lacks the model's variable {name!r}. Sample without var_names=, "
+                f"and keep every free variable. {SAME_MODEL}"
+            )
+
+
+def draws_behind(model: Any, posterior: xr.Dataset, observed: Sequence[Any]) -> Draws:
+    """Return the draws of the free variables behind some observed ones."""
+    needed = {name for rv in observed for name in upstream_variables(model, rv)}
+    names = (rv.name for rv in model.free_RVs if rv.name in needed)
+    return Draws(
+        {name: containers.flat_draws(aligned(model, posterior, name)) for name in names}, posterior
+    )
+
+
 def interpreter_at(model: Any, posterior: xr.Dataset, response: Any) -> Interpreter:
     """Return an interpreter with observed variables at their data, and free ones at a draw."""
     data = Interpreter({})
@@ -55,19 +77,12 @@ def interpreter_at(model: Any, posterior: xr.Dataset, response: Any) -> Interpre
         rv: Tensor.constant(np.asarray(data(model.rvs_to_values[rv]).value, rv.dtype), rv.name)
         for rv in model.observed_RVs
     }
-    needed = upstream_variables(model, response)
+    require_stored(model, posterior, response)
     for rv in model.free_RVs:
         if rv.name in posterior:
             value = aligned(model, posterior, rv.name)[0, 0].to_numpy()
             _require_shape(model, rv, value.shape, Interpreter(bound))
-        elif rv.name in needed:
-            raise OrdcheckError(
-                f"The posterior lacks the model's variable {rv.name!r}. Sample without var_names=, "
-                f"and keep every free variable. {SAME_MODEL}"
-            )
-        else:
-            continue
-        bound[rv] = Tensor.variable(rv.name, value.astype(rv.dtype))
+            bound[rv] = Tensor.variable(rv.name, value.astype(rv.dtype))
     return Interpreter(bound)
 
 

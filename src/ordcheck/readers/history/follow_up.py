@@ -30,7 +30,7 @@ class FollowUp:
 
     @classmethod
     def of(cls, records: Records, groups: Sequence[Array] = ()) -> FollowUp:
-        """Find the visits; `groups` divide the records into arms, which may end at different times."""
+        """Find the visits; `groups` divide the records into arms, which may end apart."""
         visit, rank = visit_numbers(records.subject, records.require_times())
         leaders = first_of_each(visit)
         subject, rank = records.subject[leaders], rank[leaders]

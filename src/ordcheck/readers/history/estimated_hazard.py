@@ -1,13 +1,13 @@
 """Estimating the chance of leaving, from the time, the last response and the groups.
 
-Each record of a visit may make the subject leave. A further cause, which the responses have no part
-in, is the planned end of the follow-up: at irregular times, or with missed visits, a last visit does
-not show which of the two it was.
+Each record of a visit may make the subject leave. A further cause, in which the responses have no
+part, is the planned end of the follow-up: at irregular times, or with missed visits, a last visit
+does not show which of the two it was.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,7 +21,7 @@ from ordcheck.model.dropout import Dropout
 from ordcheck.model.expressions import Expr, parameter
 from ordcheck.model.partitions import codes, first_of_each, joint_codes
 from ordcheck.model.records import Records
-from ordcheck.readers.infer.follow_up import FollowUp
+from ordcheck.readers.history.follow_up import FollowUp
 from ordcheck.stats.hazard import HazardFit, HazardModel
 
 _ALPHA, _SHARE_FOR_TREND = 0.05, 0.7  # of the test that leaving depends on the responses
@@ -98,12 +98,14 @@ class _Staying:
 
 
 def estimate_dropout(
-    fit: Fit, follow_up: FollowUp, groups: Sequence[Array], absorbing: Sequence[int]
+    fit: Fit, follow_up: FollowUp, groups: Mapping[str, Array], absorbing: Sequence[int]
 ) -> Dropout | None:
     """Return the dropout that the records show, if any."""
     records, visit = fit.records, follow_up.visit
     goes_on = ~np.isin(np.arange(len(records.categories)), absorbing)
-    hazard = Hazard.of(records, follow_up, groups, in_rank_order(fit, records.item_codes))
+    hazard = Hazard.of(
+        records, follow_up, list(groups.values()), in_rank_order(fit, records.item_codes)
+    )
     planned_end = _closeness_to_the_end(follow_up)
     is_fitted = follow_up.at_risk & (np.bincount(visit, ~goes_on[records.y]) == 0)
     model = _model(hazard.features(records.y), hazard.prior_sd, planned_end, follow_up, is_fitted)
@@ -117,7 +119,7 @@ def estimate_dropout(
     staying = np.exp(log_staying) * goes_on
     by_visit = pd.DataFrame(staying).groupby(visit).prod().to_numpy() * (1 - was_planned[:, None])
 
-    # New records' own hazard is fitted to them, so its uncertainty must not widen their bands.
+    # New records' hazard is fitted to them, so its uncertainty must not widen their bands.
     spread = _departures(fitted.precision[:size, :size], fit.draws.size) * (not fit.external)
     return Dropout(
         _as_expressions(hazard, fitted.mode[:size] + spread, goes_on),
@@ -125,15 +127,27 @@ def estimate_dropout(
             follow_up, staying[np.arange(len(records)), records.y], was_planned, fit.ranks.record
         ),
         n_left=int((is_early & follow_up.is_last).sum()),
-        hazard=1 - by_visit[is_early].mean(axis=0),
+        hazards=_mean_hazards(records, 1 - by_visit[visit], is_early[visit], list(groups)[:1]),
         is_informative=bool(absorbing or fit.design.dropout)
         or _depends_on_responses(model, fitted, hazard),
         absorbing=tuple(absorbing),
     )
 
 
+def _mean_hazards(
+    records: Records, hazard: Array, at_risk: Array, by: Sequence[str]
+) -> dict[str, Array]:
+    """Average (record, category) over the records at risk: overall, and by some columns."""
+    own = pd.DataFrame(hazard[at_risk])
+    means = {"": own.mean().to_numpy()}
+    for name in by:
+        groups = own.groupby(records.table[name][at_risk].to_numpy(), observed=True).mean()
+        means |= {f"{name} = {label}": row.to_numpy() for label, row in groups.iterrows()}
+    return means
+
+
 def in_rank_order(fit: Fit, values: Array | pd.Series) -> Array:
-    """Return codes for some values that owe nothing to their labels, or to the order of the rows."""
+    """Return codes for some values that owe nothing to their labels or to the rows' order."""
     order, own = np.argsort(fit.ranks.record, kind="stable"), codes(values)
     return np.argsort(pd.unique(own[order]))[own]
 
@@ -200,7 +214,7 @@ def _depends_on_responses(model: HazardModel, fitted: HazardFit, hazard: Hazard)
 
 
 def _departures(precision: Array, n_draws: int) -> Array:
-    """Return the Laplace posterior's draws, less its mode; a fixed stream makes them the fit's own."""
+    """Return draws from the Laplace posterior, less its mode. They depend on no seed."""
     normal = np.random.default_rng(0).standard_normal((n_draws, len(precision)))
     return linalg.solve_triangular(linalg.cholesky(precision), (normal - normal.mean(axis=0)).T).T
 
@@ -216,14 +230,13 @@ def _as_expressions(hazard: Hazard, coefficients: Array, goes_on: Array) -> tupl
 def _exits(follow_up: FollowUp, staying: Array, was_planned: Array, rank: Array) -> Array:
     """Share a last visit among its causes: the planned end, and then its records in turn."""
     visit, order = follow_up.visit, np.argsort(rank, kind="stable")
-    in_turn = pd.Series(staying[order]).groupby(visit[order])
-    after, before, overall = (
-        1 - (1 - was_planned[visit]) * x.to_numpy()[np.argsort(order)]
-        for x in (
-            in_turn.cumprod(),
-            in_turn.cumprod().groupby(visit[order]).shift(fill_value=1),
-            in_turn.transform("prod"),
-        )
+    in_turn = pd.Series(staying).iloc[order].groupby(visit[order]).cumprod()
+    by_visit = in_turn.groupby(visit[order])
+
+    def ended(stayed: pd.Series) -> Array:
+        return 1 - (1 - was_planned[visit]) * stayed.sort_index().to_numpy()
+
+    bounds = np.array([ended(by_visit.shift(fill_value=1)), ended(in_turn)])
+    return np.where(
+        follow_up.left[visit], bounds / ended(by_visit.transform("last")), follow_up.is_last[visit]
     )
-    otherwise = follow_up.is_last[visit] * 1.0
-    return np.where(follow_up.left[visit], np.array([before, after]) / overall, otherwise)

@@ -1,0 +1,74 @@
+"""Settling why subjects leave: by the model's own hazard, as estimated, or as the user states."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ordcheck._typing import Array
+from ordcheck.errors import OrdcheckError, listing
+from ordcheck.fit import Fit
+from ordcheck.model.design import lagged_columns
+from ordcheck.model.partitions import count
+from ordcheck.model.records import Records
+from ordcheck.readers.history.estimated_hazard import estimate_dropout, in_rank_order
+from ordcheck.readers.history.follow_up import FollowUp
+from ordcheck.readers.history.own_hazard import with_own_hazard
+
+_MOST_GROUPS = 6  # a covariate with so few values is taken for arms or strata
+
+
+def require_dropout_keyword(dropout: object, *, has_model: bool) -> None:
+    """Refuse a value of `dropout=` that this reader cannot honour."""
+    if isinstance(dropout, str) and not has_model:
+        raise OrdcheckError(
+            f"dropout={dropout!r} would name a variable of a PyMC model, which only from_pymc "
+            "reads. Leave it out, and the chance of leaving is estimated from the data."
+        )
+    if not isinstance(dropout, str | bool | None):
+        raise OrdcheckError(f"dropout={dropout!r} must be True, False or a variable's name.")
+
+
+def absorbing_categories(records: Records, dropout: bool | str | None) -> tuple[int, ...]:
+    """Return the categories that end a subject's follow-up."""
+    if records.times is None or dropout is False:
+        return ()
+    return FollowUp.of(records).absorbing(records)
+
+
+def with_dropout(fit: Fit) -> Fit:
+    """Return a fit with the dropout of its own records."""
+    fit, design, records = replace(fit, dropout=None), fit.design, fit.records
+    if records.times is None or design.dropout is False:
+        return fit
+    if design.hazard:
+        try:
+            return with_own_hazard(fit, design.hazard)
+        except OrdcheckError:  # a new table lacks what the hazard needs
+            design = replace(design, dropout=None, events=(design.hazard.variable,))
+    groups = _groups(fit)
+    follow_up = FollowUp.of(records, list(groups.values()))
+    if not follow_up.left.any():
+        return fit
+    went_on = records.y[~follow_up.is_last[follow_up.visit]]
+    absorbing = sorted({*design.absorbing, *follow_up.absorbing(records)}.difference(went_on))
+    fit = replace(fit, design=design, dropout=estimate_dropout(fit, follow_up, groups, absorbing))
+    if not fit.leaves_by_event:
+        return fit
+    reason = (
+        f"{listing(design.events)} shares the subjects' effects, and may be what ends their "
+        "follow-up. If the model has a Bernoulli variable for leaving after a visit, name it with "
+        "dropout=. If leaving depends only on the responses, pass dropout=True."
+    )
+    return replace(fit, refusals={"on_study": reason} | dict(fit.refusals))
+
+
+def _groups(fit: Fit) -> dict[str, Array]:
+    """Return codes for the model's covariates of a few values that are not made from responses."""
+    table, design = fit.records.table, fit.design
+    left_out = {*design.lagged, *lagged_columns(design.inputs), design.item}
+    names = (name for name in fit.covariates if name not in left_out)
+    return {
+        name: in_rank_order(fit, table[name])
+        for name in names
+        if 1 < count(table[name]) <= _MOST_GROUPS
+    }

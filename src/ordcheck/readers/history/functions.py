@@ -1,0 +1,112 @@
+"""Finding an input's function of the responses, and applying it to other records."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import cache
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from ordcheck._typing import Array
+from ordcheck.model.design import Column, Derived, Input, ResponseFunction
+from ordcheck.model.records import Records
+from ordcheck.readers.history.forms import are_close, of_response_alone, of_response_and_covariate
+from ordcheck.readers.infer import histories
+
+Responses = Mapping[Literal["previous", "first", "present"], Array]
+"""For each record, the responses that an input may be made from."""
+Partner = Column | Input
+
+
+def earlier_responses(records: Records) -> Responses:
+    """Return each record's previous and first response; they mean nothing at a series' start."""
+    return {"previous": records.y[records.previous], "first": records.y[records.first]}
+
+
+def by_category(
+    function: ResponseFunction, records: Records, values: Mapping[Input, Array]
+) -> Array:
+    """Return an input after each category, (record, category); NaN where that is not known.
+
+    `values` are those of the inputs that are not made from responses.
+    """
+    partner = function.partner
+    if isinstance(partner, Input):
+        column = pd.Series(values[partner])
+    elif isinstance(partner, Derived):
+        column = partner.of(records)
+    elif partner is None:
+        column = pd.Series(records.y)  # only its length counts
+    else:
+        column = records.column(partner, f"An input is {function}, and so needs")
+    return function.by_category(column).copy()
+
+
+def partners_of(
+    records: Records, inputs: Sequence[Input], taken: Collection[str]
+) -> dict[Partner, pd.Series]:
+    """Return what a response may be combined with: other inputs, the gaps in time, and columns."""
+    gap = histories.change(str(records.time))
+    partners: dict[Partner, pd.Series] = {x: pd.Series(x.values) for x in inputs if not x.is_lagged}
+    partners[gap] = gap.of(records)
+    return partners | {name: records.table[name] for name in records.table if name not in taken}
+
+
+class FunctionFinder:
+    """Explains inputs by some responses, at some of the records."""
+
+    def __init__(
+        self,
+        responses: Responses,
+        rows: Array,
+        partners: Mapping[Partner, pd.Series],
+        follows_responses: Callable[[pd.Series], bool],
+        is_needed: Array,
+    ) -> None:
+        """`is_needed` marks the categories after which an input must be known."""
+        self._responses = {name: y[rows] for name, y in responses.items()}
+        self._partners = {key: column.iloc[rows] for key, column in partners.items()}
+        self._rows, self._is_needed = rows, is_needed
+        self._is_innocent = cache(
+            lambda key: isinstance(key, Input) or not follows_responses(partners[key])
+        )
+
+    def alone(self, values: Array) -> ResponseFunction | None:
+        """Return an input as a function of one response and nothing else."""
+        x = values[self._rows].astype(float)
+        for name, y in self._responses.items():
+            if function := of_response_alone(y, x, len(self._is_needed)):
+                return ResponseFunction(name, None, function)
+        return None
+
+    def __call__(self, values: Array) -> ResponseFunction | None:
+        """Return the simplest function that is known for every category, or else for some.
+
+        There is none if two covariates explain the input equally well, and disagree.
+        """
+        if alone := self.alone(values):
+            return alone
+        incomplete: list[ResponseFunction] = []
+        for rivals in self._with_covariates(values[self._rows].astype(float)):
+            made = {rival: self._needed_values(rival) for rival in rivals}
+            if complete := [rival for rival in rivals if not np.isnan(made[rival]).any()]:
+                agree = all(are_close(made[rival], made[complete[0]]) for rival in complete)
+                return complete[0] if agree else None
+            incomplete += rivals
+        return next(iter(incomplete), None)
+
+    def _with_covariates(self, x: Array) -> Iterator[list[ResponseFunction]]:
+        """Yield the functions of each form that reproduce an input."""
+        for name, y in self._responses.items():
+            for found in of_response_and_covariate(y, x, len(self._is_needed), self._partners):
+                yield [
+                    ResponseFunction(name, key, found[key])
+                    for key in found
+                    if self._is_innocent(key)
+                ]
+
+    def _needed_values(self, function: ResponseFunction) -> Array:
+        assert function.partner is not None
+        return function.by_category(self._partners[function.partner])[:, self._is_needed]

@@ -1,0 +1,127 @@
+"""Settling which of a model's inputs are made from earlier responses, and how."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from functools import cache, partial
+
+import numpy as np
+import pandas as pd
+
+from ordcheck._typing import Array
+from ordcheck.model.design import Input, lagged_columns
+from ordcheck.model.partitions import codes, count, determines, equivalent
+from ordcheck.model.records import Records
+from ordcheck.readers import tables
+from ordcheck.readers.history.functions import FunctionFinder, earlier_responses, partners_of
+from ordcheck.readers.infer.lags import LagTest
+
+_LEAST_EVIDENCE = 5.0  # minus the log chance that an input would keep to one response by luck
+_MOST_SEARCHED = 30  # inputs; beyond that, only those without a source are tried with covariates
+
+
+def lag_test(records: Records, inputs: Sequence[Input] = ()) -> Callable[[Array | pd.Series], bool]:
+    """Return a test of whether earlier responses predict some values, of any type."""
+
+    @cache
+    def test() -> LagTest:
+        if records.times is not None:
+            return LagTest(records, [])
+        columns = (records.table[name] for name in records.table)
+        ordered = [
+            x.rank(method="dense").to_numpy(float) for x in columns if x.dtype.kind in "iufmM"
+        ]
+        return LagTest(records, [*(x.values for x in inputs), *ordered])
+
+    def finds_lag(values: Array | pd.Series) -> bool:
+        numbers = tables.as_numbers(pd.Series(values))
+        if not np.isfinite(numbers).all():
+            numbers = pd.factorize(pd.Series(values), sort=True)[0].astype(float)
+        return test().finds_lag(numbers)
+
+    return finds_lag
+
+
+def with_lags(
+    records: Records,
+    inputs: Sequence[Input],
+    stated: Collection[str] | None,
+    responses: Collection[str],
+    absorbing: Collection[int],
+) -> list[Input]:
+    """Mark the lagged inputs, as stated or else by a test, and find each one's function.
+
+    `responses` are the columns that hold the response.
+    """
+    finds_lag = lag_test(records, inputs)
+
+    def is_lagged(found: Input) -> bool:
+        if stated is not None:
+            names = [found.serves, *(name for source in found.sources for name in source.columns)]
+            return any(name in stated for name in names)
+        if found.data_name in responses and not equivalent(found.values, records.y):
+            return True  # the graph itself reads the responses of other records
+        return finds_lag(found.values)
+
+    def finder(inputs: Sequence[Input]) -> FunctionFinder:
+        partners = partners_of(records, inputs, {*responses, *lagged_columns(inputs)})
+        goes_on = ~np.isin(np.arange(len(records.categories)), list(absorbing))
+        later = np.flatnonzero(records.previous >= 0)
+        return FunctionFinder(earlier_responses(records), later, partners, finds_lag, goes_on)
+
+    inputs = marked(inputs, is_lagged)
+    if not any(found.is_lagged for found in inputs) or not has_series(records):
+        return inputs
+    inputs = marked(inputs, partial(_was_overlooked, records, inputs, finder(inputs)))
+    function_of = finder(inputs)
+    return [
+        replace(x, function=function_of(x.values), start=_start(records, x.values))
+        if x.is_lagged
+        else x
+        for x in inputs
+    ]
+
+
+def marked(inputs: Sequence[Input], is_lagged: Callable[[Input], object]) -> list[Input]:
+    """Return the inputs, with any further ones that pass a test marked as lagged."""
+    return [x if x.is_lagged or not is_lagged(x) else replace(x, is_lagged=True) for x in inputs]
+
+
+def has_series(records: Records) -> bool:
+    """Tell whether records follow one another within subject and item, each at its own time."""
+    if records.times is None:
+        return False
+    gaps = (records.times - records.times[records.previous])[records.previous >= 0]
+    return bool(len(gaps) and (gaps > 0).all())
+
+
+def _was_overlooked(
+    records: Records, inputs: Sequence[Input], finder: FunctionFinder, found: Input
+) -> bool:
+    """In a model with a lag, find the inputs too rare for the test, like a rare state's dummy."""
+    later = records.previous >= 0
+    x, times = found.values[later], records.require_times()[later]
+    is_scheduled = count(times) < len(x) / 2 and determines(times, x)
+    if count(x) == 1 or is_scheduled:
+        return False
+    if not found.sources:
+        earlier = earlier_responses(records).values()
+        return any(_keeps_to_one(y[later], x) for y in earlier) or bool(finder(found.values))
+    search = finder if len(inputs) <= _MOST_SEARCHED else finder.alone
+    return bool(
+        lagged_columns(inputs).intersection(found.sources[0].columns) or search(found.values)
+    )
+
+
+def _keeps_to_one(response: Array, x: Array) -> bool:
+    """Tell whether an input leaves its usual value only after one response, beyond luck."""
+    level = codes(x)
+    unusual = response[level != np.bincount(level).argmax()]
+    evidence = -np.log(np.mean(response == unusual[0])) * (len(unusual) - 1)
+    return count(unusual) == 1 and evidence > _LEAST_EVIDENCE
+
+
+def _start(records: Records, values: Array) -> float:
+    starts = values[records.previous < 0]
+    return float(starts[0]) if count(starts) == 1 else np.nan
