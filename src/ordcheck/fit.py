@@ -79,14 +79,9 @@ class Fit:
         """The population average that the observed records should follow."""
         return "on_study" if self.dropout and self.dropout.is_informative else "marginal"
 
-    @property
-    def leaves_by_event(self) -> bool:
-        """Whether subjects may leave through another endpoint, by a hazard that was not read."""
-        return bool(self.dropout and self.design.events and self.design.dropout is None)
-
     def is_distorted(self, level: str) -> bool:
         """Tell whether dropout makes the records differ from a level, even in a correct model."""
-        if self.leaves_by_event:
+        if self.dropout and self.dropout.through:
             return level != "conditional"
         return (
             self.has_memory
@@ -139,8 +134,6 @@ class Fit:
         """Say who leaves early and why, if anyone does: in one line, and then by group."""
         if self.design.dropout is False:
             return ["unrelated to the responses (as stated)"]
-        if self.dropout and self.leaves_by_event:
-            return [f"{self.dropout.leavers}, perhaps through {', '.join(self.design.events)}"]
         return self.dropout.describe(self.records.categories) if self.dropout else []
 
     def __reduce__(self) -> tuple[Any, ...]:

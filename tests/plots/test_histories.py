@@ -110,7 +110,7 @@ def test_transitions_stay_within_each_item():
 
 
 def test_results_that_a_plot_cannot_draw(fit):
-    with pytest.raises(oc.OrdcheckError, match="with 't' in by="):
+    with pytest.raises(oc.OrdcheckError, match="with a time in by="):
         oc.plot_transitions(oc.serial_dependence(fit))
     with pytest.raises(oc.OrdcheckError, match="draws one stratum"):
         oc.plot_dependence(oc.serial_dependence(fit, by="arm"))

@@ -9,12 +9,13 @@ import pytest
 from scipy.special import expit
 from support import histories as h
 from support.histories import Histories, assert_subjects, computed, read, schedule, simulated
-from support.posterior import groups_of
 from support.public import assert_same
 from support.quadrature import product_grid
 from support.small import trace
 
 import ordcheck as oc
+from ordcheck.prediction.levels import level_of
+from ordcheck.prediction.randomness import Randomness
 
 CHANCES = np.array([0.03, 0.15, 0.45])
 
@@ -112,11 +113,19 @@ def test_rows_labels_and_dates_change_nothing():
     np.testing.assert_allclose(computed(fit, "on_study"), expected[other.index], atol=1e-6)
 
 
-def test_cells_by_who_left_are_refused():
-    table = trial(200).assign(completer=lambda t: t.groupby("patient").visit.transform("max") == 3)
-    for name in "completer", "left":
-        with pytest.raises(oc.OrdcheckError, match="tells who left"):
-            oc.residual_summary(read(table, trend), name)
+@pytest.mark.parametrize("name", ["completer", "left", "end"])
+@pytest.mark.parametrize("jitter", [0, 1])
+def test_cells_by_who_left_are_refused(name, jitter):
+    table = trial(300, jitter=jitter).assign(
+        completer=lambda t: ~t.groupby("patient").left.transform("any")
+    )
+    table = table.sample(frac=0.95, random_state=0).assign(
+        end=lambda t: t.groupby("patient").t.transform("max")
+    )
+    fit = read(table, trend)
+    with pytest.raises(oc.OrdcheckError, match="tells who left"):
+        oc.residual_summary(fit, name)
+    assert oc.residual_summary(fit, "arm").sizes["arm"] == 2
 
 
 def test_numbers_on_study():
@@ -209,15 +218,8 @@ def test_an_effect_that_only_the_hazard_has():
     assert_subjects(computed(fit, "on_study"), table, truth, 1e-3, stayers(table))
 
 
-def replicated_shares(fit, table, subjects):
-    """Return the share of each history among the replicates of some subjects with one design."""
-    y = groups_of(oc.to_arviz(fit, random_seed=0))["posterior_predictive"]["y"].to_numpy()[0]
-    y = y[:, table.patient.isin(subjects)].reshape(len(y) * len(subjects), -1)
-    return np.bincount(y @ 3 ** np.arange(y.shape[1])[::-1], minlength=3 ** y.shape[1]), len(y)
-
-
 @pytest.mark.parametrize("with_occasions", [False, True], ids=["Markov", "occasions"])
-def test_replicates_are_subjects_who_stayed_and_left_as_the_real_ones(with_occasions):
+def test_each_replicated_record_is_from_a_subject_who_stayed_until_then(with_occasions):
     def shift(r):
         return 0 * r.t if with_occasions else 0.7 * r.previous
 
@@ -233,24 +235,56 @@ def test_replicates_are_subjects_who_stayed_and_left_as_the_real_ones(with_occas
         pm.Bernoulli("gone", logit_p=odds, observed=at_risk.left)
     fit = from_graph(model, table, draws=1000, subject="patient")
 
-    leavers = table.query("left and visit == 2").patient
-    counts, size = replicated_shares(fit, table, leavers)
+    level, block = level_of(fit, "on_study"), fit.draws.block(np.arange(1000))
+    relay = level.replicate(block, level.predict(block), Randomness.of(fit, 0)).subjects
+    third = np.flatnonzero(table.visit == 2)
+    codes = np.array([9 * y[:, third - 2] + 3 * y[:, third - 1] + y[:, third] for y in relay.y])
+    counts = np.bincount(np.take_along_axis(codes, relay.turn[None, :, third], 0).ravel())
+
     z, weights = product_grid(*[np.linspace(-5.5, 5.5, 17)] * 3)
     effects = h.SD * z[0] + with_occasions * np.hstack(z[[1, 1, 2]])
-    histories = Histories.of(table[table.patient == leavers.iloc[0]], shift, effects, weights)
-    chance = expit(log_odds(h.SD * z[0][..., None], histories.y))
-    mass = (histories.joint * (1 - chance[..., :2]).prod(axis=-1) * chance[..., 2]).sum(axis=0)
-    expected = size * mass / mass.sum()
+    histories = Histories.of(table[third[0] - 2 : third[0] + 1], shift, effects, weights)
+    staying = expit(-log_odds(h.SD * z[0][..., None], histories.y))
+    mass = (histories.joint * staying[..., :2].prod(axis=-1)).sum(axis=0)
+    expected = counts.sum() * mass / mass.sum()
     assert np.abs((counts - expected) / np.sqrt(expected)).max() < 4
 
 
-def test_replicates_under_an_estimated_hazard_end_like_the_real_subjects():
-    table = trial(3000, CHANCES / 2, visits=3, items=2, jitter=1)
-    exported = oc.to_arviz(read(table, trend, draws=20), random_seed=0)
-    y = groups_of(exported)["posterior_predictive"]["y"].to_numpy()[0]
-    groups = table.assign(replicate=y.mean(axis=0)).groupby("left")[["y", "replicate"]].mean()
-    assert groups.y.diff().iloc[-1] > 0.4
-    np.testing.assert_allclose(groups.replicate, groups.y, atol=0.04)
+def test_the_bands_of_a_pooled_cell_are_those_of_whole_trials():
+    """The model's own hazard is known, so the truth is a simulation of trials with that hazard."""
+
+    def hazard(b, y):
+        return 0 * b + np.log(CHANCES / (1 - CHANCES))[y]
+
+    table = trial(400).assign(everyone="all")
+    fit = from_graph(joint_model(table, hazard=hazard), table, draws=600, dropout="gone")
+    summary = oc.residual_summary(fit, "everyone", level="on_study", ci_prob=0.9, random_seed=0)
+
+    many = trial(40_000)
+    predicted = pd.DataFrame(computed(fit, "on_study")).groupby(table.visit).first().to_numpy()
+    residuals = pd.DataFrame((many.y.values[:, None] <= [0, 1]) - predicted[many.visit])
+    sd = np.sqrt(400 * residuals.groupby(many.patient).sum().var().to_numpy()) / len(table)
+    np.testing.assert_allclose(np.ptp(summary.band[0].values, axis=-1) / 3.29, sd, rtol=0.08)
+
+
+def test_the_band_for_deaths_follows_the_model_and_not_the_data():
+    table = simulated(schedule(500), lambda r: -2.0)
+    table = h.until_leaving(table, table.y == 2)
+    wrong = read(table, lambda v: -0.5, draws=400)
+    summary = oc.residual_summary(wrong, "t", kind="category", level="on_study", ci_prob=0.9)
+    first = summary.sel(category=2).isel(t=0)
+    p = float(first.predicted.mean())
+    np.testing.assert_allclose(
+        first.band, np.array([-1.645, 1.645]) * np.sqrt(p * (1 - p) / 500), rtol=0.2
+    )
+
+
+def test_replicates_do_not_depend_on_the_blocks_of_draws():
+    fit = read(trial(60, jitter=1), trend, draws=6)
+    level, random = level_of(fit, "on_study"), Randomness.of(fit, 0)
+    whole, part = (fit.draws.block(ids) for ids in (np.arange(6), np.array([4])))
+    y = [level.replicate(block, level.predict(block), random).y for block in (whole, part)]
+    np.testing.assert_array_equal(y[0][4], y[1][0])
 
 
 def with_endpoint(table, per_subject):
@@ -303,7 +337,9 @@ def test_a_hazard_made_from_more_than_the_last_response_has_no_on_study_level():
 )
 def test_a_wrong_dropout_keyword(keywords, message):
     table = trial(40)
-    model = joint_model(table, table.query("visit < 3").assign(left=lambda t: ~t.left))
+    model = joint_model(
+        table, table.query("visit < 3").assign(left=lambda t: t.left.to_numpy()[::-1])
+    )
     with pytest.raises(oc.OrdcheckError, match=message):
         from_graph(model, table, **keywords)
 
@@ -319,3 +355,61 @@ def test_thinning_and_dask_leave_each_draw_as_it_is():
     whole = oc.cumulative_probabilities(fit, level="on_study")
     assert_same(oc.cumulative_probabilities(fit, level="on_study", num_samples=4), whole[:, ::2])
     assert float(whole.std("draw").max()) > 0.005  # the hazard's own uncertainty
+
+
+def test_numbers_on_study_count_only_those_who_have_entered():
+    table = trial(200).assign(t=lambda own: own.visit + own.patient % 3)
+    summary = oc.residual_summary(read(table, trend), "t")
+    np.testing.assert_array_equal(summary["n_on_study"], table.groupby("t").size())
+
+
+def test_a_variable_for_staying_is_read_as_its_complement():
+    table = trial(60)
+    at_risk = table.query("visit < 3").assign(left=lambda t: ~t.left)
+    model = joint_model(table, at_risk, lambda b, y: -log_odds(b, y))
+    assert_joint(from_graph(model, table, response=None), table)
+
+
+@pytest.mark.parametrize("has_rows_at_death", [True, False])
+def test_a_hazard_for_the_living_beside_an_absorbing_state(has_rows_at_death):
+    table = trial(200, np.array([0.1, 0.1, 1.0]))
+    at_risk = table.query("visit < 3").assign(left=lambda t: t.left & (t.y < 2))
+    model = joint_model(
+        table, at_risk if has_rows_at_death else at_risk.query("y < 2"), lambda b, y: b - 2
+    )
+
+    def truth(rows):
+        histories = Histories.of(rows, trend)
+        return histories.on_study(expit(2 - h.SD * h.Z[:, None, None]) * (histories.y < 2))
+
+    assert_subjects(
+        computed(from_graph(model, table), "on_study"), table, truth, 1e-3, stayers(table)
+    )
+
+
+def assert_only_conditional(fit, endpoint):
+    assert f"perhaps through {endpoint}" in repr(fit)
+    assert oc.check(fit).level == oc.residual_summary(fit, "t").level == "conditional"
+
+
+def test_a_hazard_that_explains_only_some_of_the_leaving_is_not_trusted():
+    table = trial(200)
+    at_risk = table.query("visit < 3")
+    died = at_risk.left & (at_risk.patient % 3 == 0)
+    with joint_model(table, at_risk.assign(left=at_risk.left & ~died)) as model:
+        pm.Bernoulli("died", logit_p=model["b"][at_risk.patient.values], observed=died)
+    assert_only_conditional(from_graph(model, table), "died")
+
+
+def test_a_hazard_that_reads_another_endpoint_is_not_trusted():
+    table = trial(100).assign(level=lambda t: np.cos(t.index))
+    at_risk = table.query("visit < 3")
+    with joint_model(table, hazard=lambda b, y: 0 * b + at_risk.level.values) as model:
+        pm.Normal("concentration", model["b"][table.patient.values], observed=table.level)
+    assert_only_conditional(from_graph(model, table, dropout="gone"), "concentration")
+
+
+def test_a_table_may_keep_the_rows_that_have_no_response():
+    table = trial(60)
+    planned = schedule(60).merge(table[["patient", "t", "y"]], how="left")
+    assert_joint(from_graph(joint_model(table), planned), table)

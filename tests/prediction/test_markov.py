@@ -178,7 +178,7 @@ def test_new_subjects_need_no_lagged_column():
     table = simulated(schedule(jitter=1), shift)
     model = graph(table, lambda b: b + shift(table).to_numpy())
     fit = pickle.loads(pickle.dumps(from_graph(model, table.drop(columns=["previous", "first"]))))
-    new = simulated(schedule(4, jitter=2, seed=5), shift, seed=5)
+    new = simulated(schedule(4, jitter=1.2, seed=5), shift, seed=5)
     assert_levels(fit.with_data(new.drop(columns=["previous", "first"])), new, shift)
 
 
@@ -264,3 +264,70 @@ def test_cells_chosen_by_the_history_have_no_population_level(predictor, column)
             summary(fit, by=column, level="marginal")
     assert oc.residual_summary(fit, column).level.values.tolist() == ["conditional", "sequential"]
     assert oc.residual_summary(fit, "arm").level.values.tolist() == ["conditional", "marginal"]
+
+
+@pytest.mark.parametrize("gaps", [[1, 1, 1], [1, 2, 2]], ids=["one gap", "two gaps"])
+def test_a_curve_that_the_fitted_gaps_do_not_confirm_is_not_extended(gaps):
+    def with_gaps(own):
+        table = schedule().assign(gap=lambda t: np.r_[1, own][t.visit])
+        return simulated(table.assign(t=np.r_[0, np.cumsum(own)][table.visit]), shift)
+
+    shift = FUNCTIONS["fading exponentially"]
+    table, lags = with_gaps(gaps), ["previous", "first"]
+    fit = from_graph(graph(table, lambda b: b + shift(table).to_numpy()), table.drop(columns=lags))
+    with pytest.raises(oc.OrdcheckError, match="cannot be made"):
+        fit.with_data(with_gaps([1, 6, 1]).drop(columns=lags))
+
+
+@pytest.mark.parametrize("centre", ["first", "mean"])
+def test_a_lag_centred_within_each_subject_is_refused(centre):
+    table = simulated(schedule(20, 60), lambda r: 0)
+    table["own"] = table.groupby("patient").y.transform(centre)
+    table["x"] = (table.previous - table.own) * (table.visit > 0)
+    assert "no function of" in refusal(read(table, lambda v: v.x, lagged=["x"]))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_arm_of_a_small_trial_is_no_function_of_the_history(seed):
+    def shift(r):
+        return r.previous + r.arm
+
+    weight = np.random.default_rng(seed).integers(60, 90, 24)
+    table = simulated(schedule(24, 6), shift, seed).assign(weight=lambda t: weight[t.patient])
+    fit = read(table, shift)
+    assert (fit.design.lagged, fit.refusal("marginal")) == (("previous",), None)
+
+
+@pytest.mark.parametrize("has_main_effects", [True, False])
+def test_an_interaction_with_a_centred_covariate(has_main_effects):
+    def terms(r):
+        score = r.previous + 2
+        return np.column_stack([score * r.age, score, r.age][: 1 + 2 * has_main_effects]) / 4
+
+    age = np.random.default_rng(0).normal(size=80)
+    table = simulated(schedule().assign(age=lambda t: age[t.patient]), lambda r: terms(r).sum(1))
+    table["score"] = table.previous + 2
+    model = graph(table, lambda b: b + terms(table) @ pm.Normal("g", shape=terms(table).shape[1]))
+    assert_levels(from_graph(model, table), table, lambda r: terms(r).sum(axis=1))
+
+
+def test_a_lag_that_starts_afresh_after_a_missed_visit():
+    def shift(r):
+        follows = r.groupby("patient").visit.diff() == 1
+        return np.where(follows, STEPS[r.previous], 0.5)
+
+    table = simulated(
+        schedule(150, 5).sample(frac=0.8, random_state=0).sort_index(ignore_index=True), shift
+    )
+    assert_levels(
+        fit_of(table.drop(columns="visit"), lambda r: shift(table)),
+        table,
+        shift,
+    )
+
+
+def test_an_unseen_pair_of_response_and_visit_is_not_guessed():
+    table = simulated(schedule(200), lambda r: 0)
+    table = h.with_lags(table.assign(y=np.where(table.visit == 1, table.y.clip(0, 1), table.y)))
+    fit = fit_of(table, lambda r: (r.previous == 2) * np.cos(r.visit), lagged=["x"])
+    assert "do not show" in refusal(fit)

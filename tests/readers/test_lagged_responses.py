@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
+from support import histories
 from support.handmade import read_intercept
 from support.posterior import edited, trace_of
 from support.small import CUTS, Z, assert_marginal, averaged, visits, with_covariate
@@ -216,3 +217,16 @@ def test_the_keyword_overrides_the_test_both_ways():
 def test_a_lag_in_the_last_arm_of_a_long_sorted_table():
     table = driven(lambda y, x, j: y[:, -1] * (np.arange(1200) >= 900) if j else 0, size=1200)
     assert with_covariate(table, table.x).design.lagged == ("x",)
+
+
+def test_the_interaction_of_a_state_that_is_seen_once_keeps_its_covariate():
+    table = histories.simulated(histories.schedule(60), lambda r: r.previous)
+    table = histories.with_lags(table.assign(y=np.where(table.index == 5, 2, table.y.clip(0, 1))))
+    table = table.query("visit > 0").assign(y=lambda t: pd.Categorical(t.y, ordered=True))
+    model = bmb.Model("y ~ C(previous) * t + (1|patient)", table, family="cumulative")
+    fit = BambiSpecimen(model, None).read(time="t")
+    tables = [fit.markov.inputs[x.leaf] for x in fit.design.inputs if x.sources[0].columns[1:]]
+    later = (table.visit > 1).to_numpy()
+    for own in tables:  # each differs between the states by the time
+        np.testing.assert_allclose(np.ptp(own[later], axis=1), table.t[later])
+    assert len(tables) == 2

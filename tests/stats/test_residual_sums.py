@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 from ordcheck.stats.reference import chi_square
+from ordcheck.stats.relay import Relay
 from ordcheck.stats.residual_sums import (
     CategoryResiduals,
     CellWeights,
@@ -52,7 +53,12 @@ def test_covariance_over_all_data_sets(name, kind, units):
         pair = np.array([[1, -1, 0], [-1, 1, 0], [0, 0, 0]])[DATA_SETS[:, 0], DATA_SETS[:, 1]]
         chances = chances + 0.01 * pair * P[0, [2, 3], DATA_SETS[:, 2:]].prod(axis=1)
     sums = np.array([np.einsum("ic,ics->s", residuals.of(y)[0], dense) for y in DATA_SETS])
-    estimates = [ResidualSums(residuals, weights).covariance(y, units) for y in DATA_SETS]
+    estimates = [
+        ResidualSums(residuals, weights).covariance(
+            Relay([y], np.zeros(residuals.of(y).shape[:2], int)), units
+        )
+        for y in DATA_SETS
+    ]
     np.testing.assert_allclose(chances @ sums, 0, atol=1e-12)
     np.testing.assert_allclose(
         np.tensordot(chances, estimates, 1), (sums.T * chances) @ sums, atol=1e-12

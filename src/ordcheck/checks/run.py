@@ -82,13 +82,17 @@ def run_every_test(
 
 def _other_endpoints(fit: Fit) -> str | None:
     """Say why the verdict must be given the effects, if another endpoint may decide who is seen."""
-    n_records, design = np.bincount(fit.records.subject), fit.design
-    is_in_doubt = design.endpoints and design.dropout is None and (fit.dropout or np.ptp(n_records))
-    if not is_in_doubt or fit.refusal("conditional"):
+    design, dropout = fit.design, fit.dropout
+    differs = dropout or np.ptp(np.bincount(fit.records.subject))
+    is_explained = design.dropout is not None or (dropout and dropout.variable)
+    suspects = (dropout and dropout.through) or (
+        design.endpoints if differs and not is_explained else ()
+    )
+    if not suspects or fit.refusal("conditional"):
         return None
     return (
-        f"{listing(design.endpoints)} shares the subjects' effects, and may decide which of their "
-        "records exist. If it does not, say so with dropout=True or dropout=False."
+        f"{listing(suspects)} shares the subjects' effects, and may decide which of their records "
+        "exist. If it does not, say so with dropout=True or dropout=False."
     )
 
 

@@ -75,7 +75,7 @@ def limits(fit: Fit, level: str, obstacle: str | None) -> list[str]:
     elif fit.is_distorted(level):
         notes.append("At this level, dropout through another endpoint can look like misfit.")
     if fit.dropout:
-        notes.append(f"Dropout: {fit.describe_dropout()[0]}.")
+        notes.append(f"Dropout: {'; '.join(fit.describe_dropout())}.")
     if not records.subjects.name:
         notes.append(
             "No subjects were found, so dependence between records was not tested. If subjects "

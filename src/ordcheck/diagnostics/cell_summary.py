@@ -139,11 +139,13 @@ def summarise(analysis: Analysis, cells: Cells, settings: Settings, level_name: 
         variation, n_filled / len(analysis.ids), skewness, settings, analysis.fit.external
     )
 
-    residual = means.residual
+    residual, replicated = means.residual, means.replicated_residual
+    if level_name == "on_study":
+        replicated = _with_variance(replicated, np.diag(variation.v_rep))
     per_draw = {"observed": means.observed, "predicted": means.predicted, "residual": residual}
     bounds = {
         "credible": interval(residual, settings.ci_prob),
-        "band": interval(means.replicated_residual, settings.ci_prob),
+        "band": interval(replicated, settings.ci_prob),
         "simultaneous_band": band,
     }
     support = {
@@ -163,6 +165,12 @@ def summarise(analysis: Analysis, cells: Cells, settings: Settings, level_name: 
             "envelope_prob": settings.envelope_prob,
         },
     )
+
+
+def _with_variance(replicated: Array, variance: Array) -> Array:
+    """Widen the replicates of cells that pool visits: a replaced subject breaks their links."""
+    own = (np.nan_to_num(replicated) ** 2).mean(axis=0)
+    return replicated * np.sqrt(np.maximum(variance / np.where(own > 0, own, np.inf), 1))
 
 
 @np.errstate(invalid="ignore")

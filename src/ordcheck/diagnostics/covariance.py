@@ -35,7 +35,8 @@ def replicate_covariances(
         observed = replicate = level.predict(block)
         if level.units is not None:  # otherwise no replicate is needed
             replicate = level.replicate(block, observed, random)
-        return [sums.covariance(replicate.y, level.units) for sums in sums_of(observed, replicate)]
+        subjects = replicate.subjects
+        return [sums.covariance(subjects, level.units) for sums in sums_of(observed, replicate)]
 
     totals = few.total(of_block, level.cost, f"{level_name} variances")
     return [total / len(few.ids) for total in totals]

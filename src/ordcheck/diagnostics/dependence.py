@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
 
@@ -13,7 +14,7 @@ import xarray as xr
 from ordcheck._typing import Array, Container, Names, Seed, as_names
 from ordcheck.diagnostics import strata
 from ordcheck.diagnostics.analysis import SAMPLE_DIMS, Analysis, Options, require_count
-from ordcheck.diagnostics.pairs import CHANGES, Pairs, Transitions, shares
+from ordcheck.diagnostics.pairs import CHANGES, Pairs, Transitions, correlations, shares
 from ordcheck.diagnostics.per_draw import require_memory
 from ordcheck.fit import Fit
 from ordcheck.model.draws import Block
@@ -37,20 +38,20 @@ def _block_dependence(
     """Return the real and the replicated correlations, and the replicated and expected counts."""
     observed = level.predict(block)
     replicate = level.replicate(block, observed, random)
-    # Sequential and conditional predictions may read the real history, so replicates keep it.
-    past = observed if level_name in ("sequential", "conditional") else replicate
-    residuals, simulated = (
-        location_residual(*observed.interval),
-        transitions.counts(past.y, replicate.y),
-    )
-    return [
-        pairs.correlations(residuals, residuals),
-        pairs.correlations(
-            location_residual(*replicate.interval), location_residual(*past.interval)
-        ),
-        simulated,
-        simulated if past is replicate else transitions.counts(observed.y, observed.categories),
-    ]
+    residuals = location_residual(*observed.interval)
+    real = correlations(pairs.products(residuals, residuals))
+    if level_name in ("sequential", "conditional"):  # these may read the real history, so keep it
+        fake = correlations(pairs.products(location_residual(*replicate.interval), residuals))
+        simulated, expected = (
+            transitions.counts(observed.y, x) for x in (replicate.y, observed.categories)
+        )
+        return [real, fake, simulated, expected]
+    products, counts = [], []
+    for turn in replicate.subjects:
+        own = location_residual(*replace(replicate, y=turn.y).interval)
+        products.append(pairs.products(own, own, turn.own))
+        counts.append(transitions.counts(turn.y, turn.y, turn.own))
+    return [real, correlations(np.sum(products, axis=0)), *[np.sum(counts, axis=0)] * 2]
 
 
 def serial_dependence(

@@ -42,13 +42,18 @@ class Pairs:
         self._cells = sparse.csr_array((np.ones(len(members[0])), members), shape)
         self.counts = self._cells.sum(axis=1).astype(int)
 
-    def correlations(self, now: Array, past: Array) -> Array:
-        """Return the correlation about zero with earlier residuals, by stratum and lag or gap."""
-        before = np.concatenate([self.visits.lagged(past, k) for k in self.lags], axis=1)
-        now = np.tile(now, len(self.lags))
-        cross, first, second = (self._cells @ x.T for x in (now * before, now**2, before**2))
-        with np.errstate(invalid="ignore"):
-            return (cross / np.sqrt(first * second)).T
+    def products(self, now: Array, past: Array, counted: Array | bool = True) -> Array:
+        """Return the sums behind `correlations`, over the pairs whose later record is `counted`."""
+        before = np.concatenate([self.visits.lagged(past, k) * counted for k in self.lags], axis=1)
+        now = np.tile(now * counted, len(self.lags))
+        return np.array([(self._cells @ x.T).T for x in (now * before, now**2, before**2)])
+
+
+@np.errstate(invalid="ignore")
+def correlations(products: Array) -> Array:
+    """Return the correlation about zero with earlier residuals, by stratum and lag or gap."""
+    cross, first, second = products
+    return cross / np.sqrt(first * second)
 
 
 class Transitions:
@@ -62,10 +67,10 @@ class Transitions:
         self._members = [np.flatnonzero(stratum == number) for number in range(n_strata)]
         self._indicators = np.eye(len(records.categories))
 
-    def counts(self, past: Array, now: Array) -> Array:
+    def counts(self, past: Array, now: Array, counted: Array | bool = True) -> Array:
         """Return (draw, stratum, previous, category), from responses `now` or their chances."""
         previous = self._visits.lagged(self._indicators[past].swapaxes(-1, -2))
-        now = now if now.ndim == 3 else self._indicators[now]
+        now = (now if now.ndim == 3 else self._indicators[now]) * np.asarray(counted)[..., None]
         return np.stack([previous[..., rows] @ now[:, rows] for rows in self._members], axis=1)
 
 

@@ -9,7 +9,6 @@ from functools import partial
 from typing import Unpack
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from scipy import sparse
 
@@ -88,7 +87,7 @@ def residual_summary(
         ``n_records``, ``n_subjects``, ``sparse``
             A cell is sparse with under 5 subjects, or under 5 records expected on either side.
         ``n_on_study``
-            By time, if subjects leave early: how many of each group have not yet left.
+            By time, if subjects leave early: how many of each group have entered and not left.
         ``fitted_share``
             The share of the cell's variance that the model reproduces by construction.
 
@@ -120,17 +119,24 @@ def residual_summary(
 
 
 def _numbers_on_study(records: Records, parts: Sequence[strata.Stratum]) -> Array:
-    """Count, in each group, the subjects whose last record is in each cell of time or later."""
+    """Count the subjects who have entered and not left; one who misses a visit keeps its group."""
     axis = [part.name for part in parts].index(str(records.time))
     time, groups = parts[axis], [*parts[:axis], *parts[axis + 1 :]]
-    last = pd.Series(time.codes).groupby(records.subject).transform("max").to_numpy()
-    group = strata.cell_numbers(groups, len(records))
-    members = first_of_each(joint_codes([records.subject, group], len(records)))
-    members = members[group[members] >= 0]
-    ending = np.zeros((math.prod(map(len, groups)), len(time)), int)
-    np.add.at(ending, (group[members], last[members]), 1)
-    remaining = ending[:, ::-1].cumsum(axis=1)[:, ::-1]
-    return np.moveaxis(remaining.reshape(*map(len, groups), -1), -1, axis)
+    group, is_later = strata.cell_numbers(groups, len(records)), records.previous >= 0
+    n_cells = np.ones(len(records), int)  # that each record covers, up to its series' next
+    n_cells[records.previous[is_later]] = (time.codes - time.codes[records.previous])[
+        is_later
+    ].clip(1)
+    rows = np.repeat(np.arange(len(records)), n_cells * (group >= 0))
+    cell = (
+        group[rows] * len(time)
+        + time.codes[rows]
+        + np.arange(len(rows))
+        - np.searchsorted(rows, rows)
+    )
+    distinct = first_of_each(joint_codes([records.subject[rows], cell], len(rows)))
+    counts = np.bincount(cell[distinct], minlength=math.prod(map(len, parts)))
+    return np.moveaxis(counts.reshape(*map(len, groups), -1), -1, axis)
 
 
 class StrataCells(Cells):

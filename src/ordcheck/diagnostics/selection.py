@@ -5,13 +5,15 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
+from ordcheck._typing import Array
 from ordcheck.errors import OrdcheckError
 from ordcheck.fit import Fit
 from ordcheck.model.design import lagged_columns
-from ordcheck.model.partitions import count, determines, joint_codes
+from ordcheck.model.partitions import codes, count, determines, first_of_each
 from ordcheck.readers.history.lagged import lag_test
 
 _UNUSUAL_RESPONSES = 20  # outside the commonest category: no column matches so many by luck
+_NEARLY_NONE = 0.35  # of the wrong guesses at who left that would be made without a column
 
 
 def require_no_outcome(fit: Fit, name: str) -> None:
@@ -24,7 +26,8 @@ def require_no_outcome(fit: Fit, name: str) -> None:
     if _tells_who_left(fit, name):
         raise OrdcheckError(
             f"by={name!r} tells who left early, which depends on the responses. Records that "
-            "are chosen so differ from any model's predictions; leave it out."
+            "are chosen so differ from any model's predictions; leave it out. If it was fixed by "
+            "the design, list it in covariates=."
         )
 
 
@@ -46,12 +49,23 @@ def _is_response(fit: Fit, name: str) -> bool:
 
 
 def _tells_who_left(fit: Fit, name: str) -> bool:
-    records = fit.records
-    if fit.population_level != "on_study" or name in (records.time, *fit.covariates):
+    """Tell whether a column nearly decides who left early, or after which visit; or says when."""
+    records, dropout = fit.records, fit.dropout
+    if not (dropout and dropout.is_informative) or name in (records.time, *fit.covariates):
         return False
-    times, column = records.require_times(), records.column(name)
-    end = pd.Series(times).groupby(records.subject).transform("max").to_numpy()
-    n_records = np.bincount(records.subject)[records.subject]
-    follow_ups = joint_codes([end, times == end], len(end)), n_records
-    shared = (x for x in follow_ups if count(x) < len(records.subjects) / 2)
-    return not determines(times, column) and any(determines(x, column) for x in shared)
+    column, leaders = records.column(name), first_of_each(records.subject)
+    if not determines(records.subject, column):
+        return _nearly_decides(column, dropout.left) and not determines(column, records.times)
+    own = column.iloc[leaders]
+    end = pd.Series(records.times).groupby(records.subject).max().to_numpy()
+    is_the_end = count(end) > 2 and np.array_equal(own.rank(), pd.Series(end).rank())
+    return is_the_end or _nearly_decides(own, np.bincount(records.subject, dropout.left) > 0)
+
+
+def _nearly_decides(column: pd.Series, outcome: Array) -> bool:
+    level = codes(column)
+    happened, sizes = np.bincount(level, outcome), np.bincount(level)
+    n_wrong = (
+        np.minimum(happened, sizes - happened).sum() + len(sizes) - 1
+    )  # many levels fit anything
+    return bool(n_wrong <= _NEARLY_NONE * min(outcome.sum(), (~outcome).sum()))

@@ -23,11 +23,8 @@ class Dropout:
 
     staying: tuple[Expr, ...]
     """For each response that a record might have had, the chance that it lets the subject stay."""
-    exits: Array
-    """(2, record): the range of a subject's uniform number in which this record made it leave.
-
-    Above that range the record let it stay. Below, something else ended the follow-up first.
-    """
+    left: Array
+    """For each record, whether its subject left early after that visit."""
     n_left: int
     hazards: Mapping[str, Array]
     """The mean chance of leaving after each category: under "" overall, and then by group."""
@@ -37,6 +34,8 @@ class Dropout:
     """The categories that no record ever follows."""
     variable: str | None = None
     """The model's own variable for leaving; without one, the hazard is estimated from the data."""
+    through: tuple[str, ...] = ()
+    """Other endpoints that may make subjects leave, in ways that `staying` does not hold."""
 
     @property
     def leavers(self) -> str:
@@ -45,6 +44,8 @@ class Dropout:
 
     def describe(self, categories: pd.Index) -> list[str]:
         """Say who leaves and how that goes with the responses; further lines are by group."""
+        if self.through:
+            return [f"{self.leavers}, perhaps through {', '.join(self.through)}"]
         if not self.is_informative:
             return [f"{self.leavers}, with no sign that it depends on the responses"]
         shown = np.unique(np.linspace(0, len(categories) - 1, _MOST_SHOWN).round().astype(int))
@@ -54,7 +55,7 @@ class Dropout:
             chances = (f"{hazard[k]:.0%} after {categories[k]}" for k in shown if hazard[k] >= 0)
             lead = group or f"{self.leavers}; chance per visit ({source})"
             lines.append(f"{lead}: {', '.join(chances)}")
-        return lines
+        return lines if len({line.partition(": ")[2] for line in lines}) > 1 else lines[:1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,5 +68,7 @@ class OwnHazard:
     at_risk: Array
     """One record of each visit after which the subject could leave."""
     left: Array
+    is_absorbing: bool
+    """Whether it leaves out the subjects whose records end in an absorbing category."""
     fitted: Array
     """For each category, the mean chance of leaving after it at the subjects' own effects."""

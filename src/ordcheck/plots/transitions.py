@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import product
 from typing import Any, Unpack
 
+import numpy as np
 import xarray as xr
 
 from ordcheck._typing import Array, Container, Names, Seed, as_names
 from ordcheck.diagnostics import strata
 from ordcheck.diagnostics.analysis import Analysis, Options
+from ordcheck.diagnostics.cell_summary import SPARSE_COUNT
 from ordcheck.diagnostics.dependence import serial_dependence
 from ordcheck.errors import OrdcheckError, require_choice
 from ordcheck.fit import Fit
@@ -19,7 +22,7 @@ from ordcheck.plots import facets, marks
 from ordcheck.plots.axis import Axis
 from ordcheck.plots.grid import Grid, require_few_panels
 from ordcheck.plots.inputs import given, is_result, posterior_mean, read_fit, result_of
-from ordcheck.plots.style import caveat, look_of
+from ordcheck.plots.style import caveat, ink, look_of
 from ordcheck.plots.text import percent
 
 _OURS = ("level", "change", "previous", "category")
@@ -29,6 +32,7 @@ def plot_transitions(
     fit: Fit | Container | xr.Dataset,
     by: str | Sequence[str] | None = None,
     *,
+    x: str | None = None,
     kind: str = "change",
     level: Names = None,
     bins: Any = None,
@@ -39,21 +43,24 @@ def plot_transitions(
 ) -> Array:
     """Plot how responses move from one visit to the next, against whole simulated subjects.
 
-    The bands hold point by point, so a correct model leaves some points outside them.
+    The bands hold point by point, so a correct model leaves some points outside them. A
+    hollow point rests on under five transitions.
 
     Parameters
     ----------
     fit : Fit, InferenceData, DataTree or xarray.Dataset
-        A fit, or the result of `serial_dependence` by the time and any groups.
+        A fit, or the result of `serial_dependence`, whose first variable goes along x.
     by : str or sequence of str, optional
         Columns whose groups make rows of panels.
+    x : str, optional
+        A column to go along x in place of the time, such as the study day.
     kind : {"change", "category"}
         The shares of responses that are lower than the previous one, the same, and higher; or the
         share of each category after each previous one.
     level : str or sequence of str, optional
         As for `plot_vpc`.
     bins : int, sequence or mapping, optional
-        A count or edges for the time, or those by name.
+        A count or edges along x, or those by name.
     ci_prob, random_seed, **options
         As for `serial_dependence`.
     ax
@@ -71,22 +78,20 @@ def plot_transitions(
     """
     require_choice("kind", kind, ("change", "category"))
     keywords = given(
-        by=by, level=level, bins=bins, ci_prob=ci_prob, random_seed=random_seed, **options
+        x=x, by=by, level=level, bins=bins, ci_prob=ci_prob, random_seed=random_seed, **options
     )
     if not is_result(fit):
         fit = read_fit(fit, keywords)
-        keywords |= _over_time(fit, by, level, bins, kind)
+        keywords |= _over_time(fit, keywords.pop("x", None), by, level, bins, kind)
     result = result_of(fit, serial_dependence, "change_band", keywords)
-    time, table = result.attrs["time"], "change" if kind == "change" else "transition"
-    if time not in result.dims:
-        raise OrdcheckError(
-            f"This plot draws the result of serial_dependence() with {time!r} in by=."
-        )
     result = result if "level" in result.dims else result.expand_dims("level")
-    counts = result["transition_count"]
-    result = result.isel({time: counts.sum(set(counts.dims) - {time}) > 0})  # none ends at baseline
+    counts, table = result["transition_count"], "change" if kind == "change" else "transition"
+    if not (by_dims := [str(dim) for dim in counts.dims if dim not in _OURS]):
+        raise OrdcheckError("This plot draws the result of serial_dependence() with a time in by=.")
+    time, *down = by_dims
+    for dim in time, "previous":  # none ends at the baseline, or starts in an absorbing category
+        result = result.isel({dim: counts.sum(set(counts.dims) - {dim}) > 0})
 
-    down = [str(dim) for dim in counts.dims if dim not in (time, *_OURS)]
     down += ["previous"] * (kind == "category") + ["level"] * (result.sizes["level"] > 1)
     subtitle = caveat(result["level"].item()) if result.sizes["level"] == 1 else ""
     rows, columns = facets.combinations(result, down), facets.combinations(result, [kind], subtitle)
@@ -100,10 +105,12 @@ def plot_transitions(
     return grid.finish()
 
 
-def _over_time(fit: Fit, by: Names, level: Names, bins: Any, kind: str) -> dict[str, Any]:
+def _over_time(
+    fit: Fit, x: str | None, by: Names, level: Names, bins: Any, kind: str
+) -> dict[str, Any]:
     """Return the keywords of `serial_dependence` that this plot needs."""
     fit.records.require_times()
-    time, size = str(fit.records.time), len(fit.records.categories)
+    time, size = x or str(fit.records.time), len(fit.records.categories)
     names = as_names([time, *as_names(by)])
     by_name = dict(bins) if isinstance(bins, Mapping) else {time: bins}
     groups = strata.stratify(fit.records, names, by_name)[1:]
@@ -118,4 +125,14 @@ def _draw(ax: Any, axis: Axis, cells: xr.Dataset, table: str) -> None:
     predicted = posterior_mean(cells[f"{table}_predicted"]).to_numpy()
     marks.band(ax, axis.x, cells[f"{table}_band"].to_numpy(), look, what, box)
     marks.curve(ax, axis.x, predicted, look, "predicted", **(marks.DASHES if box else {}))
-    marks.observations(ax, axis.x, cells[f"{table}_observed"].to_numpy(), joined=not box)
+    observed = cells[f"{table}_observed"].to_numpy()
+    marks.observations(ax, axis.x, observed, joined=not box)
+    counts = cells["transition_count"]
+    is_sparse = (counts.sum("previous") if table == "change" else counts).to_numpy() < SPARSE_COUNT
+    marks.hollow(
+        ax,
+        axis.x,
+        observed,
+        is_sparse & np.isfinite(observed),
+        replace(look, colour=ink(), marker="o"),
+    )

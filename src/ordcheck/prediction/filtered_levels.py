@@ -108,13 +108,12 @@ class OnStudyLevel(_FilteredLevel):
         population = _with_evidence(fit, population, fit.dropout.staying)
         super().__init__(fit, population, tolerance, Target.ON_STUDY)
         self.units: Array | None = fit.records.subject
-        self._simulator = SimulatorWithDropout(
-            population, fit.records, fit.dropout.exits, self._filter
-        )
+        self._simulator = SimulatorWithDropout(population, fit.records, self._filter)
 
     def replicate(self, block: Block, observed: Prediction, random: Randomness) -> Prediction:
-        """Simulate new subjects who leave when the real ones did."""
-        return replace(observed, y=self._simulator.responses(block, random))
+        """Simulate new subjects, and replace those who leave."""
+        relay = self._simulator.relay(block, random)
+        return replace(observed, y=relay.responses, relay=relay)
 
 
 def _with_evidence(fit: Fit, population: Population, evidence: tuple[Expr, ...]) -> Population:

@@ -12,6 +12,7 @@ import numpy as np
 from ordcheck._typing import Array
 from ordcheck.model.draws import Block
 from ordcheck.prediction.randomness import Randomness
+from ordcheck.stats.relay import Relay
 from ordcheck.stats.residuals import differences
 
 _FAR_TAIL = 1e-7  # below this, a difference of cumulative probabilities has few digits left
@@ -27,6 +28,13 @@ class Prediction:
     """(draw, record, cutpoint)."""
     exact_logs: Callable[[Array, Array], Array] | None = None
     """Returns the log category probabilities at pairs of draws and records, even in far tails."""
+    relay: Relay | None = None
+    """For a replicate in which several simulated subjects take turns to stand for a real one."""
+
+    @property
+    def subjects(self) -> Relay:
+        """The whole subjects that the responses belong to."""
+        return self.relay or Relay([self.y], np.zeros(self.y.shape, int))
 
     @cached_property
     def categories(self) -> Array:

@@ -12,7 +12,7 @@ from ordcheck._typing import Array, Seed
 from ordcheck.fit import Fit
 from ordcheck.model.draws import Block
 
-QUANTILES, RESPONSES, EFFECTS, NODES, EXITS = range(5)
+QUANTILES, RESPONSES, EFFECTS, NODES = range(4)
 """What a stream of random numbers is for."""
 
 
@@ -37,11 +37,12 @@ class Randomness:
 
     def per_record(self, block: Block, purpose: int) -> Array:
         """Return uniform numbers strictly between 0 and 1, (draw, record)."""
-        return self.per_unit(block, purpose, self.record_rank)
+        return uniforms(self.generators(block, purpose), self.record_rank)
 
-    def per_unit(self, block: Block, purpose: int, unit: Array) -> Array:
-        """Return such numbers that are shared by the records of each unit."""
-        uniforms = np.empty((len(block.ids), unit.max() + 1))
-        for row, rng in zip(uniforms, self.generators(block, purpose), strict=True):
-            rng.random(out=row)
-        return np.maximum(uniforms.take(unit, axis=1), 2.0**-54)
+
+def uniforms(generators: Sequence[np.random.Generator], unit: Array) -> Array:
+    """Return each generator's next uniform numbers, one shared by the records of each unit."""
+    numbers = np.empty((len(generators), unit.max() + 1))
+    for row, rng in zip(numbers, generators, strict=True):
+        rng.random(out=row)
+    return np.maximum(numbers.take(unit, axis=1), 2.0**-54)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -14,6 +17,7 @@ from ordcheck.kernels.filtering import FLOOR
 from ordcheck.kernels.histories import draw_histories
 from ordcheck.model.draws import Block
 from ordcheck.model.evaluation import Program
+from ordcheck.model.partitions import rank_within
 from ordcheck.model.population import Population, units
 from ordcheck.model.records import Records
 from ordcheck.prediction.averaging import at_one_node
@@ -22,7 +26,8 @@ from ordcheck.prediction.filtering import Filter
 from ordcheck.prediction.histories import over_histories
 from ordcheck.prediction.ladder import SubjectRule
 from ordcheck.prediction.probabilities import sample_categories
-from ordcheck.prediction.randomness import EFFECTS, EXITS, NODES, RESPONSES, Randomness
+from ordcheck.prediction.randomness import EFFECTS, RESPONSES, Randomness, uniforms
+from ordcheck.stats.relay import Relay
 
 
 class Simulator:
@@ -36,8 +41,8 @@ class Simulator:
 
     def responses(self, block: Block, random: Randomness) -> Array:
         """Return simulated categories, (draw, record)."""
-        latents, uniforms = self._latents(block, random), random.per_record(block, RESPONSES)
-        y = np.empty(uniforms.shape, int)
+        latents, numbers = self._latents(block, random), random.per_record(block, RESPONSES)
+        y = np.empty(numbers.shape, int)
         for panel in self._panels:
             for batch in self._evaluator.batch(block, panel).split(1):
                 draws, first_rows = batch.draws[:, None, None], batch.rows[..., :1]
@@ -45,7 +50,7 @@ class Simulator:
                     z[draws, batch.rows if variable.per_occasion else first_rows, None]
                     for z, variable in zip(latents, self._population.latents, strict=True)
                 ]
-                _respond(batch, batch.at(own), uniforms, y)
+                _respond(batch, batch.at(own), numbers, y)
         return y
 
     def _latents(self, block: Block, random: Randomness) -> list[Array]:
@@ -63,72 +68,109 @@ class Simulator:
 
 
 class SimulatorWithDropout:
-    """Simulates subjects who stay as long as the real ones did, and leave where those left.
+    """Simulates subjects who leave by the hazard, and replaces each by one who has stayed so far.
 
-    The real subjects' follow-up is a sample from the model's, so these replicates need no planned
-    visits. Their effects are drawn from the filter's nodes, weighted by that follow-up.
+    So every real record gets a replicate from a subject who is on study for it, and no visit has
+    to be invented. A replacement's effects are drawn from the filter's nodes, weighted by the
+    chance of having stayed.
     """
 
-    def __init__(
-        self, population: Population, records: Records, exits: Array, rules: Filter
-    ) -> None:
-        self._evaluator, self._exits, self._rules = Evaluator(population, records), exits, rules
-        self._occasion = (
-            np.zeros(len(records), int) if population.occasion is None else population.occasion
+    def __init__(self, population: Population, records: Records, rules: Filter) -> None:
+        self._evaluator, self._rules, self._subject = (
+            Evaluator(population, records),
+            rules,
+            records.subject,
         )
-        self._subject = records.subject
+        self._rank = rank_within(records.subject, records.require_times())
+        occasion = population.occasion
+        self._occasion = np.zeros(len(records), int) if occasion is None else occasion
 
     @cached_property
     def _panels(self) -> list[tuple[Panel, SubjectRule]]:
         return list(self._rules.panels(self._evaluator))
 
-    def responses(self, block: Block, random: Randomness) -> Array:
-        """Return simulated categories, (draw, record)."""
-        subject = random.subject_rank[self._subject]
-        exit_draw, node_draw = (
-            random.per_unit(block, EXITS, subject),
-            random.per_unit(block, EFFECTS, subject),
+    def relay(self, block: Block, random: Randomness) -> Relay:
+        """Return the simulated subjects, and which of them stands for each record."""
+        shape, turns = (len(block.ids), len(self._subject)), list[_Turn]()
+        generators, subject = (
+            random.generators(block, RESPONSES),
+            random.subject_rank[self._subject],
         )
-        occasion_draw = random.per_unit(block, NODES, units(subject, self._occasion))
-        has_stayed, has_left = exit_draw >= self._exits[1], exit_draw >= self._exits[0]
-        has_left &= ~has_stayed
-        uniforms = random.per_record(block, RESPONSES)
-        y = np.empty(uniforms.shape, int)
+        owners = subject, units(subject, self._occasion), random.record_rank, random.record_rank
+
+        def turn(number: int) -> _Turn:
+            if number == len(turns):
+                turns.append(
+                    _Turn(np.zeros(shape, int), *(uniforms(generators, x) for x in owners))
+                )
+            return turns[number]
+
+        on_study = np.zeros(shape, int)
         for panel, rule in self._panels:
-            nodes = rule.rule.first_copy()
-            for batch in self._evaluator.batch(block, panel).split(len(nodes)):
-                place = batch.draws[:, None, None], batch.rows
-                follow_up = partial(_with_follow_up, batch, has_stayed[place], has_left[place])
-                at_nodes = follow_up(batch.at(*nodes.shared()))
-                _, factors = over_histories(batch, at_nodes)
-                chosen = _drawn_nodes(
-                    at_nodes.log_weights,
-                    np.log(np.maximum(factors, FLOOR)),
-                    self._occasion[batch.rows],
-                    rule.occasion_weights[0],
-                    node_draw[place][..., 0],
-                    occasion_draw[place],
-                )
-                _respond(
-                    batch, follow_up(batch.at(list(nodes.nodes[:, chosen, None]))), uniforms, y
-                )
-        return y
+            for batch in self._evaluator.batch(block, panel).split(len(rule.rule.first_copy())):
+                self._take_turns(batch, rule, turn, on_study)
+        return Relay([own.y for own in turns], on_study)
+
+    def _take_turns(
+        self, batch: Batch, rule: SubjectRule, turn: Callable[[int], _Turn], on_study: Array
+    ) -> None:
+        """Simulate a batch's subjects, and then their replacements until no record is left."""
+        nodes = rule.rule.first_copy()
+        at_nodes = batch.at(*nodes.shared())
+        log_staying = np.log(np.maximum(over_histories(batch, at_nodes)[1], FLOOR))
+        log_weights = np.broadcast_to(at_nodes.log_weights, log_staying[:, :, 0].shape)
+        first_due = np.zeros((*batch.shape[:2], 1), int)  # the visit from which this turn counts
+        for number in itertools.count():
+            own, place = turn(number), (batch.draws[:, None, None], batch.rows)
+            rank = np.broadcast_to(self._rank[batch.rows], batch.shape)
+            has_stayed = rank < first_due
+            chosen = _drawn_nodes(
+                log_weights,
+                log_staying * has_stayed[..., None],
+                self._occasion[batch.rows],
+                rule.occasion_weights[0],
+                own.subject[place][..., 0],
+                own.occasion[place],
+            )
+            at_effects = batch.at(list(nodes.nodes[:, chosen, None]))
+            _respond(batch, _given_staying(at_effects, has_stayed), own.response, own.y)
+            on_study[place] = np.where(has_stayed, on_study[place], number)
+
+            leaves = ~has_stayed & (own.leaving[place] > _staying(at_effects, own.y[place]))
+            last_visit = np.where(leaves, rank, rank[..., -1:]).min(axis=-1)
+            if not (goes_on := last_visit < rank[..., -1]).any():
+                return
+            batch, first_due = batch.select(goes_on), last_visit[goes_on, None, None] + 1
+            log_staying, log_weights = log_staying[goes_on, None], log_weights[goes_on, None]
 
 
-def _respond(batch: Batch, at_effects: AtNodes, uniforms: Array, out: Array) -> None:
+class _Turn(NamedTuple):
+    """The responses of one simulated subject for each real one, and its uniform numbers."""
+
+    y: Array
+    subject: Array
+    occasion: Array
+    response: Array
+    leaving: Array
+
+
+def _respond(batch: Batch, at_effects: AtNodes, numbers: Array, out: Array) -> None:
     cumulative, evidence = at_one_node(batch.evaluator.link, at_effects), at_effects.evidence
-    draw_histories(cumulative, batch.evaluator.chain, batch.layout, evidence, uniforms, out)
+    draw_histories(cumulative, batch.evaluator.chain, batch.layout, evidence, numbers, out)
 
 
-def _with_follow_up(batch: Batch, has_stayed: Array, has_left: Array, at_nodes: AtNodes) -> AtNodes:
-    """Replace the chances of staying by those of what happened: staying, leaving or neither."""
-    stayed, left = (
-        x.repeat(batch.evaluator.n_states, axis=2)[..., None, None] for x in (has_stayed, has_left)
-    )
-    staying = at_nodes.evidence
-    return replace(
-        at_nodes, evidence=dense(np.where(stayed, staying, np.where(left, 1 - staying, 1.0)))
-    )
+def _given_staying(at_effects: AtNodes, has_stayed: Array) -> AtNodes:
+    """Keep the chances of staying as evidence only at the records after which that is known."""
+    n_states = at_effects.values.shape[2] // has_stayed.shape[2]
+    is_known = has_stayed.repeat(n_states, axis=2)[..., None, None]
+    return replace(at_effects, evidence=dense(np.where(is_known, at_effects.evidence, 1.0)))
+
+
+def _staying(at_effects: AtNodes, y: Array) -> Array:
+    """Return the chance of staying after some responses, which is the same in every state."""
+    by_category = at_effects.evidence[:, :, :: at_effects.values.shape[2] // y.shape[2], :, 0]
+    by_category = np.broadcast_to(by_category, (*y.shape, by_category.shape[-1]))
+    return np.take_along_axis(by_category, y[..., None], axis=-1)[..., 0]
 
 
 def _drawn_nodes(
@@ -156,7 +198,7 @@ def _drawn_nodes(
     return own[..., None] * size + _pick(within, occasion_draw)
 
 
-def _pick(log_weights: Array, uniforms: Array) -> Array:
+def _pick(log_weights: Array, numbers: Array) -> Array:
     """Draw positions along the last axis."""
     totals = np.exp(log_weights - log_weights.max(axis=-1, keepdims=True)).cumsum(axis=-1)
-    return (totals[..., :-1] < (uniforms * totals[..., -1])[..., None]).sum(axis=-1)
+    return (totals[..., :-1] < (numbers * totals[..., -1])[..., None]).sum(axis=-1)

@@ -14,7 +14,7 @@ from ordcheck.model.expressions import Data, Expr, Parameter
 from ordcheck.model.partitions import count, determines
 from ordcheck.model.records import Records
 from ordcheck.readers.history.dropout import absorbing_categories, with_dropout
-from ordcheck.readers.history.lagged import with_lags
+from ordcheck.readers.history.lagged import lagged_names, with_lags
 from ordcheck.readers.history.markov import with_markov
 from ordcheck.readers.history.own_hazard import hazard_inputs
 from ordcheck.readers.infer import roles
@@ -54,9 +54,9 @@ def with_design(fit: Fit, stated: Stated) -> Fit:
     item, item_codes = roles.find_item(records, (found.values for found in inputs))
     records = replace(records, item=item_codes)
     absorbing = absorbing_categories(records, stated.dropout)
-    inputs = with_lags(records, inputs, lagged, responses, absorbing)
+    inputs = with_lags(records, inputs, lagged, covariates, responses, absorbing)
     if lagged is None:
-        lagged = [found.name for found in inputs if found.is_lagged]
+        lagged = lagged_names(inputs)
 
     occasion = fit.population.occasion if fit.population else None
     given = {"covariates": covariates, "lagged": stated.lagged}
@@ -73,7 +73,7 @@ def with_design(fit: Fit, stated: Stated) -> Fit:
             records, inputs, used if covariates is None else covariates, subjects
         ),
         lagged=tuple(dict.fromkeys(lagged)),
-        dropout=hazard.variable if hazard else stated.dropout,
+        dropout=stated.dropout,
         absorbing=absorbing,
         hazard_inputs=hazard_inputs(records, hazard, list(names), vouched) if hazard else (),
         labels=roles.label_columns(records, [*subjects[:1], *_grouping_columns(inputs)]),

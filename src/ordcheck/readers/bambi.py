@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from ordcheck.readers.bambi_parts import as_the_graph_has_it, components, term_c
 from ordcheck.readers.containers import posterior_of
 from ordcheck.readers.history.dropout import require_dropout_keyword
 from ordcheck.readers.infer.order import is_doubtful, is_missorted
+from ordcheck.readers.new_records import with_new_records
 from ordcheck.readers.tables import as_table, ordered_levels
 
 if TYPE_CHECKING:
@@ -124,6 +126,7 @@ def from_bambi(
     fit = replace(
         fit,
         records=records,
+        rebuild=partial(with_new_records, complete_in=list(_formula_columns(model)) * model.dropna),
         draws=replace(fit.draws, posterior=posterior),
         integrated=tuple(name.removesuffix("_offset") for name in fit.integrated),
         held=tuple(name.removesuffix("_offset") for name in fit.held),

@@ -1,6 +1,6 @@
 """Other subjects' records for a formula that was read from a graph, under the same design."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -28,15 +28,18 @@ UNSEEN_SUBJECTS = (
 ADD_TO_NEW_TABLE = "Add it to the new table."
 
 
-def with_new_records(fit: Fit, data: pd.DataFrame) -> Fit:
-    """Return the fit of a new table, given the fit that was read."""
+def with_new_records(fit: Fit, data: pd.DataFrame, complete_in: Sequence[str] = ()) -> Fit:
+    """Return the fit of a new table, without the rows that lack a value in some columns."""
     if fit.population is None:
         raise OrdcheckError(f"New subjects cannot be predicted: {fit.refusals['sequential']}")
     records = _read_records(
-        fit.records, fit.design, tables.with_time_like(tables.as_table(data), fit.records)
+        fit.records,
+        fit.design,
+        tables.with_time_like(tables.as_table(data), fit.records),
+        complete_in,
     )
     _require_same_constants(fit.design, records.table)
-    records, values = _made_inputs(fit.design, records)
+    records, values = _made_inputs(fit, records)
     template = replace(fit.population, occasion=_occasions(fit.design, records))
     population = template.substitute(
         {x.leaf: expr.with_values(x.leaf, v) for x, v in values.items() if x.leaf}
@@ -62,9 +65,12 @@ def with_items(design: Design, records: Records, inputs: Iterable[Array]) -> Rec
     return replace(records, item=roles.find_item(records, inputs)[1])
 
 
-def _read_records(old: Records, design: Design, data: pd.DataFrame) -> Records:
+def _read_records(
+    old: Records, design: Design, data: pd.DataFrame, complete_in: Sequence[str]
+) -> Records:
     response = _first_present(design.response_columns, data, "response")
     y = tables.encode_response(data[response], _response_values(old, data[response]), is_new=True)
+    y = np.where(data.filter(complete_in).notna().all(axis=1), y, -1)
     table = data[y >= 0]
     if design.subject_columns:
         name = _first_present(design.subject_columns, data, "subject")
@@ -96,9 +102,9 @@ def _response_values(old: Records, column: pd.Series) -> pd.Index:
     return pd.Index([seen.get(k, f"(code {k}, never seen)") for k in range(size)])
 
 
-def _made_inputs(design: Design, records: Records) -> tuple[Records, dict[Input, Array]]:
+def _made_inputs(fit: Fit, records: Records) -> tuple[Records, dict[Input, Array]]:
     """Return the records with their items, and every input made from them."""
-    make = InputMaker(records)
+    make, design = InputMaker(records), fit.design
     values = {found: make(found) for found in design.inputs if not found.is_lagged}
     records = with_items(design, records, values.values())
     for found in filter(lambda found: found.is_lagged, design.inputs):
@@ -106,7 +112,7 @@ def _made_inputs(design: Design, records: Records) -> tuple[Records, dict[Input,
             values[found] = make(found)
         except OrdcheckError:
             values[found] = _from_responses(found, records, values)
-            if np.isnan(values[found]).any():
+            if np.isnan(values[found]).any() or _has_new_gaps(fit.records, records):
                 raise
     return records, values
 
@@ -118,6 +124,14 @@ def _from_responses(found: Input, records: Records, values: Mapping[Input, Array
     earlier = earlier_responses(records)[found.function.response]
     made = by_category(found.function, records, values)[np.arange(len(records)), earlier]
     return np.where(records.previous < 0, found.start, made)
+
+
+def _has_new_gaps(fitted: Records, new: Records) -> bool:
+    """Tell whether the gaps between visits have changed from one value, which hid any fading."""
+    before, now = (
+        (x.require_times() - x.require_times()[x.previous])[x.previous >= 0] for x in (fitted, new)
+    )
+    return np.allclose(before, before[0]) and not np.allclose(now, before[0])
 
 
 def _occasions(design: Design, records: Records) -> Array | None:

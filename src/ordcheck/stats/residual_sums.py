@@ -22,6 +22,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from ordcheck._typing import Array
+from ordcheck.stats.relay import Relay
 from ordcheck.stats.residuals import at_or_below, differences
 
 Matrix = Any
@@ -58,14 +59,28 @@ class ResidualSums:
     residuals: Residuals
     weights: Weights
 
-    def covariance(self, replicated_y: Array, units: Array | None) -> Array:
-        """Return V_rep, summed over the draws. Only records of the same unit are dependent."""
-        own = self.residuals.own_covariance(self.weights)
+    def covariance(self, replicate: Relay, units: Array | None) -> Array:
+        """Return V_rep, summed over the draws. Only records of the same unit are dependent.
+
+        A pair of records counts in the simulated subject whose turn the later one is.
+        """
+        total = self.residuals.own_covariance(self.weights)
         if units is None:
-            return own
-        by_record = self.weights.terms(self.residuals.of(replicated_y))
-        by_unit = _summing(units, by_record.shape[0] // len(units)) @ by_record
-        return own + _cross(by_unit, by_unit) - _cross(by_record, by_record)
+            return total
+        for number, turn in enumerate(replicate):
+            by_record = self.weights.terms(self.residuals.of(turn.y))
+            total = total + _squares(by_record, units, turn.earlier | turn.own)
+            if number:
+                total -= _squares(by_record, units, turn.earlier)
+            own = by_record if len(replicate.y) == 1 else by_record[turn.own.ravel()]
+            total -= _cross(own, own)
+        return total
+
+
+def _squares(by_record: Matrix, units: Array, kept: Array) -> Array:
+    """Return the sum of squares and products of the units' totals over some (draw, record)."""
+    by_unit = _summing(units, len(kept), kept.ravel()) @ by_record
+    return _cross(by_unit, by_unit)
 
 
 @dataclass(frozen=True)
@@ -205,11 +220,12 @@ class CellWeights:
         return sparse.csr_array(entries, (n_rows // length, n_sums))
 
 
-def _summing(groups: Array, draws: int) -> Matrix:
-    """Return the matrix that adds up rows (draw, record) within each draw and group."""
+def _summing(groups: Array, draws: int, kept: Array | None = None) -> Matrix:
+    """Return the matrix that adds up rows (draw, record), or some, within each draw and group."""
     size = groups.max() + 1
     rows = (size * np.arange(draws)[:, None] + groups).ravel()
-    members = np.ones(len(rows)), rows, np.arange(len(rows) + 1)
+    kept = np.ones(len(rows), bool) if kept is None else kept
+    members = np.ones(kept.sum()), rows[kept], np.append(0, kept.cumsum())
     return sparse.csc_array(members, (size * draws, len(rows))).tocsr()
 
 

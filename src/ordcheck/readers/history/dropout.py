@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 
 from ordcheck._typing import Array
 from ordcheck.errors import OrdcheckError, listing
 from ordcheck.fit import Fit
 from ordcheck.model.design import lagged_columns
+from ordcheck.model.dropout import Dropout
 from ordcheck.model.partitions import count
 from ordcheck.model.records import Records
 from ordcheck.readers.history.estimated_hazard import estimate_dropout, in_rank_order
@@ -41,25 +43,52 @@ def with_dropout(fit: Fit) -> Fit:
     if records.times is None or design.dropout is False:
         return fit
     if design.hazard:
-        try:
-            return with_own_hazard(fit, design.hazard)
-        except OrdcheckError:  # a new table lacks what the hazard needs
-            design = replace(design, dropout=None, events=(design.hazard.variable,))
-    groups = _groups(fit)
+        with suppress(OrdcheckError):  # a new table may lack what the hazard needs
+            fit = with_own_hazard(fit, design.hazard)
+    dropout = fit.dropout or _estimated(fit)
+    if dropout is None or not (through := _other_causes(fit, dropout)):
+        return replace(fit, dropout=dropout)
+    if dropout.variable:
+        way_out = (
+            f"{dropout.variable!r} must mark all who leave, and read only the effects, the "
+            "response, the time and the columns in covariates=."
+        )
+    else:
+        way_out = "If the model has a Bernoulli variable for leaving, name it with dropout=."
+    reason = (
+        f"{listing(through)} shares the subjects' effects, and may be what ends their follow-up. "
+        f"{way_out} If leaving depends only on the responses, pass dropout=True."
+    )
+    dropout = replace(dropout, through=through, is_informative=True)
+    return replace(fit, dropout=dropout, refusals=dict(fit.refusals) | {"on_study": reason})
+
+
+def _estimated(fit: Fit) -> Dropout | None:
+    records, groups = fit.records, _groups(fit)
     follow_up = FollowUp.of(records, list(groups.values()))
     if not follow_up.left.any():
-        return fit
+        return None
     went_on = records.y[~follow_up.is_last[follow_up.visit]]
-    absorbing = sorted({*design.absorbing, *follow_up.absorbing(records)}.difference(went_on))
-    fit = replace(fit, design=design, dropout=estimate_dropout(fit, follow_up, groups, absorbing))
-    if not fit.leaves_by_event:
-        return fit
-    reason = (
-        f"{listing(design.events)} shares the subjects' effects, and may be what ends their "
-        "follow-up. If the model has a Bernoulli variable for leaving after a visit, name it with "
-        "dropout=. If leaving depends only on the responses, pass dropout=True."
+    absorbing = {*fit.design.absorbing, *follow_up.absorbing(records)}.difference(went_on)
+    return estimate_dropout(fit, follow_up, groups, sorted(absorbing))
+
+
+def _other_causes(fit: Fit, dropout: Dropout) -> tuple[str, ...]:
+    """Return the endpoints through which subjects may leave, unless a hazard accounts for all."""
+    design, records = fit.design, fit.records
+    if design.dropout is True:
+        return ()
+    if dropout.variable is None:
+        return design.events
+    known = {design.time, *design.subject_columns, *design.covariates}
+    reads_more = any(
+        not found.function and not any(known.issuperset(s.columns) for s in found.sources)
+        for found in design.hazard_inputs
     )
-    return replace(fit, refusals={"on_study": reason} | dict(fit.refusals))
+    follow_up = FollowUp.of(records, list(_groups(fit).values()))
+    has_other_leavers = (follow_up.left[follow_up.visit] & ~dropout.left).any()
+    suspects = design.endpoints if reads_more else design.events * bool(has_other_leavers)
+    return tuple(name for name in suspects if name != dropout.variable)
 
 
 def _groups(fit: Fit) -> dict[str, Array]:

@@ -113,23 +113,20 @@ def estimate_dropout(
 
     was_planned = special.expit(planned_end @ fitted.mode[size:])
     is_early = follow_up.at_risk & (was_planned < 0.5)
-    if not (is_early & follow_up.is_last).any():
+    if not (left := is_early & follow_up.is_last).any():
         return None
-    log_staying = special.log_expit(-hazard.log_odds(fitted.mode[None, :size])[0])
-    staying = np.exp(log_staying) * goes_on
+    staying = special.expit(-hazard.log_odds(fitted.mode[None, :size])[0]) * goes_on
     by_visit = pd.DataFrame(staying).groupby(visit).prod().to_numpy() * (1 - was_planned[:, None])
+    is_certain = bool(absorbing) or fit.design.dropout is True
 
     # New records' hazard is fitted to them, so its uncertainty must not widen their bands.
     spread = _departures(fitted.precision[:size, :size], fit.draws.size) * (not fit.external)
     return Dropout(
-        _as_expressions(hazard, fitted.mode[:size] + spread, goes_on),
-        _exits(
-            follow_up, staying[np.arange(len(records)), records.y], was_planned, fit.ranks.record
-        ),
-        n_left=int((is_early & follow_up.is_last).sum()),
+        staying=_as_expressions(hazard, fitted.mode[:size] + spread, goes_on),
+        left=left[visit],
+        n_left=int(left.sum()),
         hazards=_mean_hazards(records, 1 - by_visit[visit], is_early[visit], list(groups)[:1]),
-        is_informative=bool(absorbing or fit.design.dropout)
-        or _depends_on_responses(model, fitted, hazard),
+        is_informative=is_certain or _depends_on_responses(model, fitted, hazard),
         absorbing=tuple(absorbing),
     )
 
@@ -225,18 +222,3 @@ def _as_expressions(hazard: Hazard, coefficients: Array, goes_on: Array) -> tupl
     distinct = replace(hazard, base=hazard.base[firsts], modifiers=hazard.modifiers[firsts])
     source = _Staying(distinct, coefficients, goes_on)
     return tuple(parameter(source, kind * len(goes_on) + k) for k in range(len(goes_on)))
-
-
-def _exits(follow_up: FollowUp, staying: Array, was_planned: Array, rank: Array) -> Array:
-    """Share a last visit among its causes: the planned end, and then its records in turn."""
-    visit, order = follow_up.visit, np.argsort(rank, kind="stable")
-    in_turn = pd.Series(staying).iloc[order].groupby(visit[order]).cumprod()
-    by_visit = in_turn.groupby(visit[order])
-
-    def ended(stayed: pd.Series) -> Array:
-        return 1 - (1 - was_planned[visit]) * stayed.sort_index().to_numpy()
-
-    bounds = np.array([ended(by_visit.shift(fill_value=1)), ended(in_turn)])
-    return np.where(
-        follow_up.left[visit], bounds / ended(by_visit.transform("last")), follow_up.is_last[visit]
-    )

@@ -12,7 +12,7 @@ from ordcheck._typing import Array
 from ordcheck.model.partitions import determines, first_of_each, visit_numbers
 from ordcheck.model.records import Records
 
-_BY_LUCK = 0.01  # the chance that all would leave after a category that is not absorbing
+_BY_LUCK = 0.02  # the chance that all would leave after any category that is not absorbing
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,9 @@ class FollowUp:
         if not len(others):
             return ()
         nearest = others[np.abs(np.arange(size)[:, None] - others).argmin(axis=1)]
-        usual_rate = (left[nearest] + 1) / (seen[nearest] + 2)
-        is_absorbing = (left == seen) & (seen > 1) & (usual_rate**seen < _BY_LUCK)
+        neighbours = (left[nearest] + 1) / (seen[nearest] + 2)
+        usual_rate = np.maximum(neighbours, left[others].sum() / seen[others].sum())
+        is_absorbing = (left == seen) & (seen > 1) & (usual_rate**seen < _BY_LUCK / size)
         return tuple(np.flatnonzero(is_absorbing).tolist())
 
 

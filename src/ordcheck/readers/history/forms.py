@@ -15,8 +15,9 @@ import numpy as np
 import pandas as pd
 
 from ordcheck._typing import Array
-from ordcheck.model.partitions import count, joint_codes
+from ordcheck.model.partitions import count, first_of_each, joint_codes
 from ordcheck.readers import tables
+from ordcheck.readers.infer.matching import Candidate
 
 ByCategory = Callable[[pd.Series], Array]
 """Takes a covariate, and returns an input (record, category)."""
@@ -33,12 +34,17 @@ class Sample:
     response: Array
     x: Array
     covariate: pd.Series
+    subject: Array
     n_categories: int
 
     def rows(self, kept: Array) -> Sample:
         """Return some of the records."""
         return Sample(
-            self.response[kept], self.x[kept], self.covariate.iloc[kept], self.n_categories
+            self.response[kept],
+            self.x[kept],
+            self.covariate.iloc[kept],
+            self.subject[kept],
+            self.n_categories,
         )
 
     def totals(self, values: Array) -> Array:
@@ -50,6 +56,9 @@ class Sample:
         made = function(self.covariate)[np.arange(len(self.x)), self.response]
         is_known = ~np.isnan(made) | np.isnan(self.x)
         return bool(is_known.mean() > 0.5 and are_close(made[is_known], self.x[is_known]))
+
+
+Form = Callable[[Sample], ByCategory | None]
 
 
 def are_close(made: Array, x: Array) -> bool:
@@ -66,26 +75,41 @@ def of_response_alone(response: Array, x: Array, n_categories: int) -> ByCategor
     return partial(_lookup, _extended(values)) if are_close(values[response], x) else None
 
 
-def of_response_and_covariate(
-    response: Array, x: Array, n_categories: int, covariates: Mapping[Any, pd.Series]
-) -> Iterator[dict[Any, ByCategory]]:
+def of_response_and_covariate(samples: Mapping[Any, Sample]) -> Iterator[dict[Any, ByCategory]]:
     """Yield, form by form, the functions that reproduce an input and do vary with the response."""
+    x = next(iter(samples.values())).x
+    if not np.isfinite(x).all():
+        return
     few = np.random.default_rng(0).permutation(len(x))[:_SCREENED_ROWS]
-    samples = {key: Sample(response, x, column, n_categories) for key, column in covariates.items()}
+    screened = {key: sample.rows(few) for key, sample in samples.items()}
     for form in _FORMS:
-        found = {}
-        for key, sample in samples.items() if np.isfinite(x).all() else ():
-            screened = sample.rows(few)
-            if (trial := form(screened)) and not screened.is_reproduced_by(trial):
-                continue
-            function = form(sample)
-            if (
-                function
-                and sample.is_reproduced_by(function)
-                and _varies(function(screened.covariate))
-            ):
-                found[key] = function
-        yield found
+        fitted = ((key, _fit(form, screened[key], sample)) for key, sample in samples.items())
+        yield {key: function for key, function in fitted if function}
+
+
+def _fit(form: Form, screened: Sample, sample: Sample) -> ByCategory | None:
+    if (trial := form(screened)) and not screened.is_reproduced_by(trial):
+        return None
+    function = form(sample)
+    if function and sample.is_reproduced_by(function) and _varies(function(screened.covariate)):
+        return partial(_where_confirmed, function, *_confirmed_range(sample))
+    return None
+
+
+def _confirmed_range(sample: Sample) -> tuple[pd.Index | None, tuple[float, float]]:
+    """Return the covariate's values if they are too few to confirm any curve, and its span."""
+    candidate = Candidate("", sample.covariate, sample.subject, is_trusted=False)
+    return pd.Index(sample.covariate.unique()) if candidate.n_levels < 3 else None, candidate.span
+
+
+def _where_confirmed(
+    function: ByCategory, values: pd.Index | None, span: tuple[float, float], covariate: pd.Series
+) -> Array:
+    numbers = tables.as_numbers(covariate)
+    is_new = (numbers < span[0]) | (numbers > span[1])
+    if values is not None:
+        is_new |= tables.positions(covariate, values) < 0
+    return np.where(is_new[:, None], np.nan, function(covariate))
 
 
 def _varies(by_category: Array) -> bool:
@@ -138,7 +162,9 @@ def _proportional(
 @np.errstate(all="ignore")
 def _product(sample: Sample, *, is_centred: bool) -> ByCategory | None:
     """Fit a recoding of the response, times the covariate."""
-    return _proportional(sample, _commonest(sample.x) if is_centred else 0.0, np.asarray)
+    at_zero = sample.x[tables.as_numbers(sample.covariate) == 0]
+    zero = _commonest(at_zero if len(at_zero) else sample.x) if is_centred else 0.0
+    return _proportional(sample, zero, np.asarray)
 
 
 def _exponential(
@@ -174,8 +200,15 @@ def _line_for_each_response(sample: Sample) -> ByCategory | None:
     slopes = sample.totals(deviation * (sample.x - level[sample.response])) / sample.totals(
         deviation**2
     )
-    is_spread = sample.totals(np.abs(deviation)) > _ROUNDING * np.ptp(along) * sizes
-    slopes = _extended(np.where(is_spread & (sizes > 2), slopes, np.nan))
+    n_values = np.bincount(
+        sample.response[first_of_each(joint_codes([sample.response, along], len(along)))],
+        minlength=sample.n_categories,
+    )
+    is_flat = sample.totals(np.abs(sample.x - level[sample.response])) <= _ROUNDING * np.ptp(
+        sample.x
+    )
+    is_confirmed = n_values >= np.where(is_flat, 2, min(3, max(count(along), 2)))
+    slopes = _extended(np.where(is_confirmed, slopes, np.nan))
     return partial(_lines, _extended(level - slopes * centre), slopes, np.asarray)
 
 
@@ -185,17 +218,20 @@ def _table(levels: pd.Index, values: Array, covariate: pd.Series) -> Array:
 
 
 def _function_for_each_level(sample: Sample) -> ByCategory | None:
-    """Fit a value for each response at each level of the covariate, if most of those recur."""
+    """Fit a value for each response at each level of the covariate, if subjects share those."""
     level, levels = pd.factorize(sample.covariate)
-    n_cells = count(joint_codes([level, sample.response], len(level)))
-    if level.min() < 0 or len(levels) > _MOST_LEVELS or 2 * n_cells > len(level):
+    cell = joint_codes([level, sample.response], len(level))
+    recurs = count(joint_codes([cell, sample.subject], len(cell))) >= 3 * count(cell)
+    if level.min() < 0 or len(levels) > _MOST_LEVELS or not recurs:
         return None
     values = np.full((len(levels), sample.n_categories), np.nan)
     values[level, sample.response] = sample.x
-    return partial(_table, pd.Index(levels, dtype=object), np.array(list(map(_extended, values))))
+    # A dummy's zeros lie on a line too, at a level where its own response was not seen.
+    filled = [_extended(row) if count(row[~np.isnan(row)]) > 1 else row for row in values]
+    return partial(_table, pd.Index(levels, dtype=object), np.array(filled))
 
 
-_FORMS: list[Callable[[Sample], ByCategory | None]] = [
+_FORMS: list[Form] = [
     partial(_product, is_centred=False),
     partial(_product, is_centred=True),
     _line_for_each_response,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Literal
 
@@ -11,8 +11,14 @@ import pandas as pd
 
 from ordcheck._typing import Array
 from ordcheck.model.design import Column, Derived, Input, ResponseFunction
+from ordcheck.model.partitions import count
 from ordcheck.model.records import Records
-from ordcheck.readers.history.forms import are_close, of_response_alone, of_response_and_covariate
+from ordcheck.readers.history.forms import (
+    Sample,
+    are_close,
+    of_response_alone,
+    of_response_and_covariate,
+)
 from ordcheck.readers.infer import histories
 
 Responses = Mapping[Literal["previous", "first", "present"], Array]
@@ -45,13 +51,14 @@ def by_category(
 
 
 def partners_of(
-    records: Records, inputs: Sequence[Input], taken: Collection[str]
+    records: Records, inputs: Sequence[Input], columns: Iterable[str]
 ) -> dict[Partner, pd.Series]:
     """Return what a response may be combined with: other inputs, the gaps in time, and columns."""
-    gap = histories.change(str(records.time))
     partners: dict[Partner, pd.Series] = {x: pd.Series(x.values) for x in inputs if not x.is_lagged}
-    partners[gap] = gap.of(records)
-    return partners | {name: records.table[name] for name in records.table if name not in taken}
+    partners |= {
+        x: x.of(records) for x in (histories.change(str(records.time)), histories.NONE_MISSED)
+    }
+    return partners | {name: records.table[name] for name in columns}
 
 
 class FunctionFinder:
@@ -60,6 +67,7 @@ class FunctionFinder:
     def __init__(
         self,
         responses: Responses,
+        subject: Array,
         rows: Array,
         partners: Mapping[Partner, pd.Series],
         follows_responses: Callable[[pd.Series], bool],
@@ -68,7 +76,7 @@ class FunctionFinder:
         """`is_needed` marks the categories after which an input must be known."""
         self._responses = {name: y[rows] for name, y in responses.items()}
         self._partners = {key: column.iloc[rows] for key, column in partners.items()}
-        self._rows, self._is_needed = rows, is_needed
+        self._rows, self._subject, self._is_needed = rows, subject[rows], is_needed
         self._is_innocent = cache(
             lambda key: isinstance(key, Input) or not follows_responses(partners[key])
         )
@@ -81,32 +89,43 @@ class FunctionFinder:
                 return ResponseFunction(name, None, function)
         return None
 
-    def __call__(self, values: Array) -> ResponseFunction | None:
+    def __call__(self, found: Input) -> ResponseFunction | None:
         """Return the simplest function that is known for every category, or else for some.
 
         There is none if two covariates explain the input equally well, and disagree.
         """
-        if alone := self.alone(values):
+        x, columns = found.values[self._rows].astype(float), _columns_of(found)
+        # A rare state's interaction can look like its dummy, though the source shows a covariate.
+        named = [key for key in self._partners if len(columns) > 1 and _columns_of(key) & columns]
+        alone = self.alone(found.values)
+        if alone and not (named and count(x) > 1):
             return alone
         incomplete: list[ResponseFunction] = []
-        for rivals in self._with_covariates(values[self._rows].astype(float)):
+        for rivals in self._with_covariates(x, named if alone else list(self._partners)):
             made = {rival: self._needed_values(rival) for rival in rivals}
             if complete := [rival for rival in rivals if not np.isnan(made[rival]).any()]:
                 agree = all(are_close(made[rival], made[complete[0]]) for rival in complete)
                 return complete[0] if agree else None
             incomplete += rivals
-        return next(iter(incomplete), None)
+        return next(iter(incomplete), alone)
 
-    def _with_covariates(self, x: Array) -> Iterator[list[ResponseFunction]]:
+    def _with_covariates(
+        self, x: Array, keys: Sequence[Partner]
+    ) -> Iterator[list[ResponseFunction]]:
         """Yield the functions of each form that reproduce an input."""
         for name, y in self._responses.items():
-            for found in of_response_and_covariate(y, x, len(self._is_needed), self._partners):
-                yield [
-                    ResponseFunction(name, key, found[key])
-                    for key in found
-                    if self._is_innocent(key)
-                ]
+            size = len(self._is_needed)
+            samples = {key: Sample(y, x, self._partners[key], self._subject, size) for key in keys}
+            for found in of_response_and_covariate(samples):
+                innocent = filter(self._is_innocent, found)
+                yield [ResponseFunction(name, key, found[key]) for key in innocent]
 
     def _needed_values(self, function: ResponseFunction) -> Array:
         assert function.partner is not None
         return function.by_category(self._partners[function.partner])[:, self._is_needed]
+
+
+def _columns_of(partner: Partner) -> set[str]:
+    if isinstance(partner, Input):
+        return {name for source in partner.sources[:1] for name in source.columns}
+    return {partner} if isinstance(partner, str) else set()

@@ -18,6 +18,7 @@ from ordcheck.readers.history.functions import FunctionFinder, earlier_responses
 from ordcheck.readers.infer.lags import LagTest
 
 _LEAST_EVIDENCE = 5.0  # minus the log chance that an input would keep to one response by luck
+_LEAST_SUBJECTS, _MEANS_CORRELATION = 10, 0.97  # no covariate predicts so many subjects so well
 _MOST_SEARCHED = 30  # inputs; beyond that, only those without a source are tried with covariates
 
 
@@ -47,12 +48,13 @@ def with_lags(
     records: Records,
     inputs: Sequence[Input],
     stated: Collection[str] | None,
+    covariates: Sequence[str] | None,
     responses: Collection[str],
     absorbing: Collection[int],
 ) -> list[Input]:
     """Mark the lagged inputs, as stated or else by a test, and find each one's function.
 
-    `responses` are the columns that hold the response.
+    `covariates` are as stated, if they are, and `responses` are the columns that hold the response.
     """
     finds_lag = lag_test(records, inputs)
 
@@ -62,25 +64,46 @@ def with_lags(
             return any(name in stated for name in names)
         if found.data_name in responses and not equivalent(found.values, records.y):
             return True  # the graph itself reads the responses of other records
-        return finds_lag(found.values)
+        # A product can hide a lag that is plain in one of its factors.
+        factors = [name for s in found.sources[:1] if len(s.columns) > 1 for name in s.columns]
+        return any(map(finds_lag, [found.values, *(records.table[name] for name in factors)]))
+
+    def follows_responses(column: pd.Series) -> bool:
+        return finds_lag(column) or _is_subjects_mean(records, tables.as_numbers(column))
 
     def finder(inputs: Sequence[Input]) -> FunctionFinder:
-        partners = partners_of(records, inputs, {*responses, *lagged_columns(inputs)})
+        columns = records.table if covariates is None else [*covariates, str(records.time)]
+        taken = {*responses, *lagged_columns(inputs)}
+        partners = partners_of(records, inputs, (name for name in columns if name not in taken))
         goes_on = ~np.isin(np.arange(len(records.categories)), list(absorbing))
-        later = np.flatnonzero(records.previous >= 0)
-        return FunctionFinder(earlier_responses(records), later, partners, finds_lag, goes_on)
+        earlier, later = earlier_responses(records), np.flatnonzero(records.previous >= 0)
+        return FunctionFinder(earlier, records.subject, later, partners, follows_responses, goes_on)
 
     inputs = marked(inputs, is_lagged)
     if not any(found.is_lagged for found in inputs) or not has_series(records):
         return inputs
-    inputs = marked(inputs, partial(_was_overlooked, records, inputs, finder(inputs)))
+    columns = lagged_columns(inputs)
+    inputs = marked(inputs, lambda x: x.sources and columns.intersection(x.sources[0].columns))
+    inputs = marked(
+        inputs, partial(_was_overlooked, records, inputs, finder(inputs), stated is None)
+    )
     function_of = finder(inputs)
     return [
-        replace(x, function=function_of(x.values), start=_start(records, x.values))
-        if x.is_lagged
-        else x
+        replace(x, function=function_of(x), start=_start(records, x.values)) if x.is_lagged else x
         for x in inputs
     ]
+
+
+def lagged_names(inputs: Sequence[Input]) -> list[str]:
+    """Name the lagged inputs, by their columns as far as that goes."""
+    columns = lagged_columns(inputs)
+    own = (
+        x
+        for x in inputs
+        if x.is_lagged
+        and (x.name in columns or not any(columns.intersection(s.columns) for s in x.sources))
+    )
+    return [found.name for found in own]
 
 
 def marked(inputs: Sequence[Input], is_lagged: Callable[[Input], object]) -> list[Input]:
@@ -97,21 +120,38 @@ def has_series(records: Records) -> bool:
 
 
 def _was_overlooked(
-    records: Records, inputs: Sequence[Input], finder: FunctionFinder, found: Input
+    records: Records,
+    inputs: Sequence[Input],
+    finder: FunctionFinder,
+    may_search: bool,
+    found: Input,
 ) -> bool:
     """In a model with a lag, find the inputs too rare for the test, like a rare state's dummy."""
     later = records.previous >= 0
-    x, times = found.values[later], records.require_times()[later]
+    x, times, series = found.values[later], records.require_times()[later], records.series[later]
     is_scheduled = count(times) < len(x) / 2 and determines(times, x)
     if count(x) == 1 or is_scheduled:
         return False
+    if determines(series, x) and count(series) < len(x):
+        # One value for each subject could match its first response by luck, as an arm might.
+        has_first = any(own.is_lagged and determines(series, own.values[later]) for own in inputs)
+        return bool(has_first and finder.alone(found.values)) or (
+            may_search and _is_subjects_mean(records, found.values)
+        )
     if not found.sources:
         earlier = earlier_responses(records).values()
-        return any(_keeps_to_one(y[later], x) for y in earlier) or bool(finder(found.values))
-    search = finder if len(inputs) <= _MOST_SEARCHED else finder.alone
-    return bool(
-        lagged_columns(inputs).intersection(found.sources[0].columns) or search(found.values)
-    )
+        return any(_keeps_to_one(y[later], x) for y in earlier) or bool(finder(found))
+    is_searched = may_search and len(inputs) <= _MOST_SEARCHED
+    return bool(finder(found) if is_searched else finder.alone(found.values))
+
+
+@np.errstate(all="ignore")
+def _is_subjects_mean(records: Records, x: Array) -> bool:
+    """Tell whether values are the mean of each subject's responses, with or without the last."""
+    if len(records.subjects) < _LEAST_SUBJECTS or not determines(records.subject, x):
+        return False
+    means = np.bincount(records.subject, records.y) / np.bincount(records.subject)
+    return bool(abs(np.corrcoef(x, means[records.subject])[0, 1]) > _MEANS_CORRELATION)
 
 
 def _keeps_to_one(response: Array, x: Array) -> bool:

@@ -87,7 +87,8 @@ def _after_each_category(
         raise _NoSumError(
             found.name,
             "but is no function of the previous or the first response that ordcheck can sum over: "
-            "a recoding, alone or with one covariate",
+            "a recoding, alone or with one covariate. After a missed visit, use the last response "
+            "that is in the model",
         )
     try:
         table = by_category(function, records, values)
@@ -101,11 +102,12 @@ def _after_each_category(
         size = fit.draws.trial_block()[found.leaf.source].shape[1]
         table[(table < -0.5) | (table > size - 0.5)] = np.nan
     if (unknown := np.isnan(table[later]).any(axis=0)).any():
+        where = "" if function.partner is None else f", at every value of {function.partner}"
         raise _NoSumError(
             found.name,
             f"but the records do not show what it would be after a {function.response} response of "
-            f"{listing(records.categories[unknown])}. To sum over histories, give the model the "
-            "earlier response itself, and compute the rest inside it",
+            f"{listing(records.categories[unknown])}{where}. To sum over histories, give the "
+            "model the earlier response itself, and compute the rest inside it",
         )
     if not are_close(table[later, earlier], found.values[later]):
         raise _NoSumError(found.name, f"but in this table it is not {function}, as it was")
@@ -146,6 +148,6 @@ def _reason(design: Design, error: _NoSumError) -> str:
         cause, correction = f"{error.name} is lagged: made from the subject's earlier responses", ""
     else:
         cause = f"the subject's earlier responses predict {error.name}, as if it were lagged"
-        correction = " If nothing in the model is made from earlier responses, pass lagged=[]."
+        correction = " Say what is made from earlier responses with lagged=, or lagged=[] for none."
     with_time = "" if design.time else ", with time="
     return f"{cause}, {error}. The sequential level is exact here{with_time}.{correction}"

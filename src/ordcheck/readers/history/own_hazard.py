@@ -52,45 +52,62 @@ def hazard_inputs(
         )
 
     def finder(inputs: Sequence[Input]) -> FunctionFinder:
-        partners = partners_of(at_risk, inputs, set(records.table).difference(columns))
+        partners = partners_of(at_risk, inputs, columns)
         every_row, every_category = np.arange(len(at_risk)), np.ones(len(records.categories), bool)
         return FunctionFinder(
-            {"present": at_risk.y}, every_row, partners, follows_responses, every_category
+            {"present": at_risk.y},
+            at_risk.subject,
+            every_row,
+            partners,
+            follows_responses,
+            every_category,
         )
 
     leaves = expr.record_inputs([hazard.leaving])
     inputs = [read(leaf, x[hazard.at_risk]) for leaf, x in leaves.items()]
     search = finder(inputs)
-    inputs = marked(inputs, lambda x: count(x.values) > 1 and search(x.values))
+    inputs = marked(inputs, lambda x: count(x.values) > 1 and search(x))
     function_of = finder(inputs)
-    return tuple(replace(x, function=function_of(x.values)) if x.is_lagged else x for x in inputs)
+    return tuple(replace(x, function=function_of(x)) if x.is_lagged else x for x in inputs)
 
 
 def with_own_hazard(fit: Fit, hazard: OwnHazard) -> Fit:
     """Return a fit whose dropout is the model's; new records must supply the hazard's inputs."""
     records, inputs, follow_up = fit.records, fit.design.hazard_inputs, FollowUp.of(fit.records)
-    is_last, at_risk, left = follow_up.is_last[follow_up.visit], hazard.at_risk, hazard.left
+    at_risk, left = hazard.at_risk, hazard.left
     if fit.external:
         at_risk = np.isin(
             np.arange(len(records)), first_of_each(follow_up.visit)[follow_up.at_risk]
         )
-        left = at_risk & is_last
+        left = at_risk & follow_up.is_last[follow_up.visit]
     if not at_risk.any():
         return fit
-    values, is_known = _inputs_by_category(records.only(at_risk), inputs, is_new=fit.external)
+    absorbing = fit.design.absorbing if hazard.is_absorbing else ()
+    values, is_known = _inputs_by_category(
+        records.only(at_risk), inputs, absorbing, is_new=fit.external
+    )
     place = (at_risk.cumsum() - 1).clip(0)  # the other records borrow valid values
 
     def staying_after(category: int) -> Expr:
         leaves = {leaf: expr.with_values(leaf, x[place, category]) for leaf, x in values.items()}
         (leaving,) = expr.substitute([hazard.leaving], leaves)
-        return expr.apply(np.where, expr.data(at_risk), expr.ONE - leaving, 1)
+        staying = expr.apply(np.where, expr.data(at_risk), expr.ONE - leaving, 1)
+        return expr.ZERO if category in absorbing else staying
 
+    is_absorbed = np.isin(records.y, absorbing) & follow_up.at_risk[follow_up.visit]
+    has_left = np.bincount(follow_up.visit, left | is_absorbed) > 0
+    categories = np.arange(len(records.categories))
+    as_observed = pd.Series(left[at_risk]).groupby(records.y[at_risk]).mean().reindex(categories)
+    hazards = {"": hazard.fitted, "as observed": as_observed.to_numpy(float)}
     dropout = Dropout(
-        staying=tuple(map(staying_after, range(len(records.categories)))),
-        exits=np.where(at_risk, [np.zeros(len(records)), left], is_last),
-        n_left=int(left.sum()),
-        hazards={"": hazard.fitted},
-        is_informative=bool(hazard.leaving.latents) or any(x.is_lagged for x in inputs),
+        staying=tuple(map(staying_after, categories.tolist())),
+        left=has_left[follow_up.visit],
+        n_left=int(has_left.sum()),
+        hazards={
+            name: np.where(np.isin(categories, absorbing), 1, x) for name, x in hazards.items()
+        },
+        is_informative=bool(absorbing or hazard.leaving.latents)
+        or any(x.is_lagged for x in inputs),
         absorbing=fit.design.absorbing,
         variable=hazard.variable,
     )
@@ -103,7 +120,7 @@ def with_own_hazard(fit: Fit, hazard: OwnHazard) -> Fit:
 
 
 def _inputs_by_category(
-    at_risk: Records, inputs: Sequence[Input], *, is_new: bool
+    at_risk: Records, inputs: Sequence[Input], absorbing: Sequence[int], *, is_new: bool
 ) -> tuple[dict[Expr, Array], bool]:
     """Return each input (record, category), and whether all that is known.
 
@@ -127,5 +144,5 @@ def _inputs_by_category(
         if np.isnan(observed).any():
             raise OrdcheckError("The hazard was never fitted at some of the new records.")
         values[found.leaf] = np.where(np.isnan(table), observed, table)
-        is_known &= not np.isnan(table).any()
+        is_known &= not np.isnan(np.delete(table, list(absorbing), axis=1)).any()
     return values, is_known

@@ -21,6 +21,12 @@ def _visit_number(table: pd.DataFrame, subject: Array, times: Array | None) -> A
     return rank_within(subject, np.arange(len(table)) if times is None else times).astype(float)
 
 
+def _follows_directly(table: pd.DataFrame, subject: Array, times: Array | None) -> Array:
+    assert times is not None
+    scheduled = pd.DataFrame({"visit": np.unique(times, return_inverse=True)[1]})
+    return (_over_visits(_change, "visit", scheduled, subject, times) == 1).astype(float)
+
+
 def _over_visits(
     operation: Callable[[Any], pd.Series],
     name: str,
@@ -58,6 +64,7 @@ def _derived(wording: str, operation: Callable[[Any], pd.Series], name: str) -> 
 
 
 VISIT_NUMBER = Derived("the count of earlier visits", (), _visit_number)
+NONE_MISSED = Derived("whether the visit before was missed", (), _follows_directly)
 change = partial(_derived, "the change in {}", _change)
 previous = partial(_derived, "the previous {}", _previous)
 running_total = partial(_derived, "the running total of {}", _running_total)

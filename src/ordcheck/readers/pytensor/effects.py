@@ -17,6 +17,7 @@ from ordcheck.readers.pytensor.priors import INDEPENDENT
 from ordcheck.readers.pytensor.usage import Use, single_valued, touches
 
 _FOLLOWABLE = "write that step with elementwise operations, sums and a scan of fixed length"
+_AS_OBSERVED = "a likelihood as an observed variable, such as pm.Censored or pm.CustomDist"
 _AS_DISTRIBUTION = "state that constraint by the effect's own distribution"
 
 
@@ -129,7 +130,7 @@ def require_untouched(structure: Structure, effects: Sequence[str], response: st
     for potential in model.potentials:
         for name in set(effects).intersection(free_ancestors(model, [potential])):
             cause = f"is reshaped by the Potential {potential.name!r}"
-            raise NoPopulationError(name, cause, _AS_DISTRIBUTION)
+            raise NoPopulationError(name, cause, f"{_AS_DISTRIBUTION}, or {_AS_OBSERVED}")
     upstream = set(ancestors(model[response].owner.inputs))
     own = (response, f"{response}_observed")
     for observed in model.observed_RVs:

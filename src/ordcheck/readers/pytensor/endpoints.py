@@ -36,7 +36,8 @@ def sharing_effects(model: Any, response: Any, effects: Sequence[str]) -> list[A
 
 def may_end_follow_up(values: Array, n_subjects: int) -> bool:
     """Tell an event, or a time to one, from something that is measured again and again."""
-    happens_once = np.isin(values, (0, 1)).all() and values.sum() <= n_subjects
+    _, counts = np.unique(values, return_counts=True)
+    happens_once = values.size - counts.max() <= n_subjects
     return bool(happens_once or values.size < _REPEATED * n_subjects)
 
 
@@ -62,20 +63,26 @@ class Leaving:
     """For each record, at the fitted effects; zero where it is not at risk."""
     at_risk: Array
     left: Array
+    is_absorbing: bool
 
     @classmethod
     def of(cls, structure: Structure, rv: Any, records: Records, effects: Sequence[str]) -> Leaving:
-        """Match a variable to the visits; its ones must be where subjects were last seen."""
+        """Match a variable to the visits; its ones, or zeros, are where subjects were last seen."""
         if records.times is None:
             raise OrdcheckError(f"dropout={rv.name!r} needs the order of the visits: pass time=.")
         named_hazard(structure.model, rv.name)
         data = np.asarray(structure.read(rv).value)
-        p, left = structure.read(rv.owner.op.dist_params(rv.owner)[0]), data.ravel() == 1
+        p = structure.read(rv.owner.op.dist_params(rv.owner)[0])
         by_element = p.spread(data.shape, np.arange(data.size))
-        rows = _matching_rows(
-            records, left, _owners(structure, by_element, data.size, records, effects)
-        )
-        if rows is None:
+        owner = _owners(structure, by_element, data.size, records, effects)
+        follow_up = FollowUp.of(records)
+        absorbed = np.isin(records.y, follow_up.absorbing(records))
+        ends_there = np.bincount(follow_up.visit, absorbed) > 0
+        for code in 1, 0:  # for leaving
+            left = data.ravel() == code
+            if (rows := _matching_rows(records, follow_up, ends_there, left, owner)) is not None:
+                break
+        else:
             raise OrdcheckError(
                 f"The data of dropout={rv.name!r} do not match the records. It needs an element "
                 "for each visit that has a response, with or without the final planned one, and in "
@@ -84,32 +91,34 @@ class Leaving:
         element = np.full(len(records), -1)
         element[rows] = np.arange(len(rows))
         at_risk, index = element >= 0, element.clip(0)
-        chance = expr.apply(np.where, expr.data(at_risk), p.spread(data.shape, index), 0)
-        return cls(rv.name, chance, at_risk, at_risk & left[index])
+        chance = p.spread(data.shape, index) if code else -p.spread(data.shape, index) + 1
+        chance = expr.apply(np.where, expr.data(at_risk), chance, 0)
+        is_absorbing = not ends_there[follow_up.visit[rows[left]]].any()
+        return cls(rv.name, chance, at_risk, at_risk & left[index], is_absorbing)
 
     def as_hazard(self, chance: Expr, records: Records, draws: Draws) -> OwnHazard:
         """Return the hazard, given its chance in the population's latent variables."""
-        fitted = Program([self.chance]).table(
-            draws.block(draws.spread(_HAZARD_DRAWS)), len(records)
-        )
-        by_record = pd.Series(fitted.mean(axis=0)[self.at_risk, 0])
-        by_category = (
-            by_record.groupby(records.y[self.at_risk])
-            .mean()
-            .reindex(range(len(records.categories)))
-        )
-        return OwnHazard(self.variable, chance, self.at_risk, self.left, by_category.to_numpy())
+        block = draws.block(draws.spread(_HAZARD_DRAWS))
+        by_record = Program([self.chance]).table(block, len(records)).mean(axis=0)[self.at_risk, 0]
+        means = pd.Series(by_record).groupby(records.y[self.at_risk]).mean()
+        fitted = means.reindex(range(len(records.categories))).to_numpy()
+        return OwnHazard(self.variable, chance, self.at_risk, self.left, self.is_absorbing, fitted)
 
 
-def _matching_rows(records: Records, left: Array, owner: Array) -> Array | None:
-    """Return a record of each element's visit, in the first layout that agrees with the data."""
-    follow_up = FollowUp.of(records)
-    for visits in _layouts(records, follow_up, owner):
+def _matching_rows(
+    records: Records, follow_up: FollowUp, ends_there: Array, left: Array, owner: Array
+) -> Array | None:
+    """Return a record of each element's visit, in the first layout that agrees with the data.
+
+    `ends_there` marks the visits that have an absorbing response.
+    """
+    early = follow_up.left & ~ends_there
+    for visits in _layouts(records, follow_up, ends_there, owner):
         rows = first_of_each(follow_up.visit)[visits]
         if len(visits) != len(left) or ((owner >= 0) & (owner != records.subject[rows])).any():
             continue
         # Not all who end early need be marked, as some may only have missed their last visit.
-        marks_most = 2 * left[follow_up.left[visits]].sum() >= follow_up.left.sum()
+        marks_most = 2 * left[early[visits]].sum() >= early.sum()
         if marks_most and follow_up.is_last[visits[left]].all():
             return rows
     return None
@@ -129,7 +138,9 @@ def _owners(
     return owner
 
 
-def _layouts(records: Records, follow_up: FollowUp, owner: Array) -> Iterator[Array]:
+def _layouts(
+    records: Records, follow_up: FollowUp, ends_there: Array, owner: Array
+) -> Iterator[Array]:
     """Yield the visits that a variable's elements may stand for, in each usual order."""
     leaders = first_of_each(follow_up.visit)
     subject, times = records.subject[leaders], records.require_times()[leaders]
@@ -142,7 +153,7 @@ def _layouts(records: Records, follow_up: FollowUp, owner: Array) -> Iterator[Ar
     )
     not_final = times < times.max(), follow_up.rank < follow_up.rank.max(), follow_up.at_risk
     for kept in np.ones(len(leaders), bool), *not_final:
-        yield from (order[kept[order]] for order in orders)
+        yield from (order[own[order]] for own in (kept, kept & ~ends_there) for order in orders)
     if (owner >= 0).all():  # the effects say whose each element is, and those are in order
         turn = pd.Series(owner).groupby(owner).cumcount().to_numpy()
         if (turn < np.bincount(subject)[owner]).all():

@@ -26,6 +26,8 @@ def record_table(model: Any, response: Response, data: Any) -> pd.DataFrame:
     """Return a row for each observed record, indexed by its position among all rows."""
     size = response.n_rows
     table = pd.DataFrame(index=response.rows) if data is None else as_table(data)
+    if response.name in table and table[response.name].count() == size:
+        table = table[table[response.name].notna()]  # the model was given only these rows
     if len(table) == size:
         table = table.iloc[response.rows]
     elif len(table) != len(response.rows):

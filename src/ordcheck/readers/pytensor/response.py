@@ -44,6 +44,9 @@ def choose_response(model: Any, name: str | None, hazard: Any = None) -> Any:
         if type(rv.owner.op).__name__ in ("CategoricalRV", "BernoulliRV") and rv is not hazard
     }
     chosen = [rv for key, rv in ordinal.items() if name in (None, key, rv.name)]
+    graded = [rv for rv in chosen if type(rv.owner.op).__name__ == "CategoricalRV"]
+    if len(graded) == 1:  # any binary ones beside it are events, such as leaving
+        return graded[0]
     if len(chosen) == 1:
         return chosen[0]
     if chosen:
