@@ -114,3 +114,13 @@ def test_results_that_a_plot_cannot_draw(fit):
         oc.plot_transitions(oc.serial_dependence(fit))
     with pytest.raises(oc.OrdcheckError, match="draws one stratum"):
         oc.plot_dependence(oc.serial_dependence(fit, by="arm"))
+
+
+def test_the_move_from_a_baseline_outside_the_records_is_a_transition(table):
+    later = table.query("visit > 0")
+    result = oc.serial_dependence(h.read(later, shift), level="on_study")
+    moves = pd.crosstab(later.previous, later.y, normalize="index")
+    np.testing.assert_allclose(result.transition_observed, moves)
+
+    filled = h.read(table.assign(previous=table.previous.clip(0)), shift)
+    assert oc.serial_dependence(filled).transition_count.sum() == len(later)

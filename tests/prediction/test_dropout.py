@@ -349,7 +349,7 @@ def test_only_a_graph_has_a_variable_to_name():
         read(trial(40), trend, dropout="left")
 
 
-def test_thinning_and_dask_leave_each_draw_as_it_is():
+def test_thinning_leaves_each_draw_as_it_is():
     table = trial(100)
     fit = read(table, trend, draws=8)
     whole = oc.cumulative_probabilities(fit, level="on_study")
@@ -413,3 +413,26 @@ def test_a_table_may_keep_the_rows_that_have_no_response():
     table = trial(60)
     planned = schedule(60).merge(table[["patient", "t", "y"]], how="left")
     assert_joint(from_graph(joint_model(table), planned), table)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_joint_markov_models_at_every_level(seed):
+    rng = np.random.default_rng(seed)
+    steps, (a, by_effect, by_response) = rng.normal(0, 1.5, 4), rng.normal([-2, 0, 0], 0.7)
+    design = {"visits": 4, "jitter": rng.choice([0, 1]), "seed": seed}
+
+    def shift(r):
+        return steps[r.previous] * np.exp(-r.gap / 3)
+
+    def hazard(b, y):
+        return a + by_effect * b + by_response * y
+
+    table = trial(200, shift=shift, **design).sample(frac=1, random_state=seed)
+    fit = from_graph(joint_model(table, hazard=hazard, shift=shift), table)
+    assert_joint(fit, table, hazard, shift)
+    for level, atol in ("marginal", 1e-4), ("held_out", 1e-3):
+
+        def truth(rows, level=level):
+            return getattr(Histories.of(rows, shift), level)()
+
+        assert_subjects(computed(fit, level), table, truth, atol)

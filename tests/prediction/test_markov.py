@@ -7,6 +7,7 @@ import pandas as pd
 import pymc as pm
 import pytest
 from support import histories as h
+from support import truth as links
 from support.histories import Histories, assert_subjects, computed, read, schedule, simulated
 from support.posterior import groups_of
 from support.quadrature import product_grid
@@ -331,3 +332,28 @@ def test_an_unseen_pair_of_response_and_visit_is_not_guessed():
     table = h.with_lags(table.assign(y=np.where(table.visit == 1, table.y.clip(0, 1), table.y)))
     fit = fit_of(table, lambda r: (r.previous == 2) * np.cos(r.visit), lagged=["x"])
     assert "do not show" in refusal(fit)
+
+
+@pytest.mark.parametrize(("size", "link"), [(2, "probit"), (11, "logit"), (5, "cloglog")])
+def test_other_scales_and_links_over_a_long_diary(size, link):
+    cdf = getattr(links, link)
+    rng, cuts = np.random.default_rng(size), np.linspace(-1, 2, size - 1)
+    table = h.with_lags(schedule(6, 60).assign(y=rng.integers(size, size=360)))
+    fit = oc.from_arviz(
+        h.draws_of(cutpoints=("cut", cuts), sd=1.0),
+        data=table,
+        response="y",
+        subject="patient",
+        time="t",
+        link=link,
+        predictor=lambda v: v.b + 2 * v.previous / size,
+        random_effects={"b": "sd"},
+        lagged=["previous"],
+    )
+    eta = h.Z[:, None] + 2 * np.arange(-1, size) / size
+    p = np.diff(cdf(cuts - eta[..., None]), prepend=0, append=1)
+    occupancy = [p[:, 0]]
+    for _ in range(59):
+        occupancy.append(np.einsum("qs,qsk->qk", occupancy[-1], p[:, 1:]))
+    expected = (h.WEIGHTS @ np.array(occupancy)).cumsum(axis=1)[:, :-1]
+    np.testing.assert_allclose(computed(fit, "marginal")[:60], expected, atol=1e-4)

@@ -66,10 +66,12 @@ class Transitions:
         )
         self._members = [np.flatnonzero(stratum == number) for number in range(n_strata)]
         self._indicators = np.eye(len(records.categories))
+        baseline = fit.markov.baseline if fit.markov else np.full(len(records), -1)
+        self._baselines = baseline == np.arange(len(records.categories))[:, None]
 
     def counts(self, past: Array, now: Array, counted: Array | bool = True) -> Array:
         """Return (draw, stratum, previous, category), from responses `now` or their chances."""
-        previous = self._visits.lagged(self._indicators[past].swapaxes(-1, -2))
+        previous = self._visits.lagged(self._indicators[past].swapaxes(-1, -2)) + self._baselines
         now = (now if now.ndim == 3 else self._indicators[now]) * np.asarray(counted)[..., None]
         return np.stack([previous[..., rows] @ now[:, rows] for rows in self._members], axis=1)
 

@@ -26,6 +26,8 @@ class Markov:
     template: Population
     inputs: Mapping[Expr, Array]
     """For each of the template's inputs, its values (record, state); one column if not lagged."""
+    baseline: Array
+    """For a series' first record, the response before it if the inputs show one; else -1."""
 
     @classmethod
     def of(
@@ -40,7 +42,8 @@ class Markov:
         """Find the states, given lagged inputs as (record, category of the earlier response).
 
         A state is a pair of a first and a previous response. Categories that lead to the same
-        inputs count as one, so a model of the previous response alone has at most K states.
+        inputs count as one, so a model of the previous response alone has at most K states. A
+        series' first record keeps its observed inputs.
         """
         categories = np.arange(len(records.categories))
         absorbed = np.where(np.isin(categories, list(absorbing)), categories, -1)
@@ -52,20 +55,18 @@ class Markov:
         later_moves = first_class[:, None] * n_previous + previous
         first_moves = np.broadcast_to(first * n_previous + previous, later_moves.shape)
 
-        was_first, was_previous = (
-            first_of_each(first)[first_class],
-            first_of_each(previous)[previous_class],
-        )
-        inputs = {leaf: x[:, None] for leaf, x in observed.items()}
-        inputs |= {leaf: x[:, was_first] for leaf, x in after_first.items()}
-        inputs |= {leaf: x[:, was_previous] for leaf, x in after_previous.items()}
-        parts = (
-            [later_moves, first_moves],
-            absorbed[was_previous],
-            records.item_codes,
-            records.previous < 0,
-        )
-        return cls(Chain(*(dense(part, dtype=int) for part in parts)), template, inputs)
+        was_first = first_of_each(first)[first_class]  # a category that stands for each state's
+        was_previous = first_of_each(previous)[previous_class]
+        by_state = {leaf: x[:, was_first] for leaf, x in after_first.items()}
+        by_state |= {leaf: x[:, was_previous] for leaf, x in after_previous.items()}
+        inputs, is_first = {leaf: x[:, None] for leaf, x in observed.items()}, records.previous < 0
+        inputs |= {
+            leaf: np.where(is_first[:, None], inputs[leaf], x) for leaf, x in by_state.items()
+        }
+
+        parts = [later_moves, first_moves], absorbed[was_previous], records.item_codes, is_first
+        chain = Chain(*(dense(part, dtype=int) for part in parts))
+        return cls(chain, template, inputs, _baseline(records, observed, after_previous))
 
     @property
     def n_states(self) -> int:
@@ -95,6 +96,19 @@ def memoryless(records: Records) -> Chain:
     """Return the chain of a model without a Markov element, which has one state."""
     moves = np.zeros((2, 1, len(records.categories)), int)
     return Chain(moves, np.full(1, -1), np.zeros(len(records), int), np.ones(len(records), int))
+
+
+def _baseline(
+    records: Records, observed: Mapping[Expr, Array], after_previous: Mapping[Expr, Array]
+) -> Array:
+    """Find the category that each first record's inputs follow, unless they are a mere filler."""
+    firsts, baseline = np.flatnonzero(records.previous < 0), np.full(len(records), -1)
+    matches = np.ones((len(firsts), len(records.categories)), bool)
+    for leaf, x in after_previous.items():
+        matches &= np.isclose(x[firsts], observed[leaf][firsts, None])
+    if (matches.sum(axis=1) == 1).all() and count(matches.argmax(axis=1)) > 1:
+        baseline[firsts] = matches.argmax(axis=1)
+    return baseline
 
 
 def _alike(tables: Iterable[Array], n_categories: int) -> Array:

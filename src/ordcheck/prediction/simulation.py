@@ -76,11 +76,8 @@ class SimulatorWithDropout:
     """
 
     def __init__(self, population: Population, records: Records, rules: Filter) -> None:
-        self._evaluator, self._rules, self._subject = (
-            Evaluator(population, records),
-            rules,
-            records.subject,
-        )
+        self._evaluator, self._rules = Evaluator(population, records), rules
+        self._subject = records.subject
         self._rank = rank_within(records.subject, records.require_times())
         occasion = population.occasion
         self._occasion = np.zeros(len(records), int) if occasion is None else occasion
@@ -92,27 +89,24 @@ class SimulatorWithDropout:
     def relay(self, block: Block, random: Randomness) -> Relay:
         """Return the simulated subjects, and which of them stands for each record."""
         shape, turns = (len(block.ids), len(self._subject)), list[_Turn]()
-        generators, subject = (
-            random.generators(block, RESPONSES),
-            random.subject_rank[self._subject],
-        )
+        generators = random.generators(block, RESPONSES)
+        subject = random.subject_rank[self._subject]
         owners = subject, units(subject, self._occasion), random.record_rank, random.record_rank
 
         def turn(number: int) -> _Turn:
             if number == len(turns):
-                turns.append(
-                    _Turn(np.zeros(shape, int), *(uniforms(generators, x) for x in owners))
-                )
+                numbers = (uniforms(generators, unit) for unit in owners)
+                turns.append(_Turn(np.zeros(shape, int), *numbers))
             return turns[number]
 
-        on_study = np.zeros(shape, int)
+        whose = np.zeros(shape, int)
         for panel, rule in self._panels:
             for batch in self._evaluator.batch(block, panel).split(len(rule.rule.first_copy())):
-                self._take_turns(batch, rule, turn, on_study)
-        return Relay([own.y for own in turns], on_study)
+                self._take_turns(batch, rule, turn, whose)
+        return Relay([own.y for own in turns], whose)
 
     def _take_turns(
-        self, batch: Batch, rule: SubjectRule, turn: Callable[[int], _Turn], on_study: Array
+        self, batch: Batch, rule: SubjectRule, turn: Callable[[int], _Turn], whose: Array
     ) -> None:
         """Simulate a batch's subjects, and then their replacements until no record is left."""
         nodes = rule.rule.first_copy()
@@ -134,7 +128,7 @@ class SimulatorWithDropout:
             )
             at_effects = batch.at(list(nodes.nodes[:, chosen, None]))
             _respond(batch, _given_staying(at_effects, has_stayed), own.response, own.y)
-            on_study[place] = np.where(has_stayed, on_study[place], number)
+            whose[place] = np.where(has_stayed, whose[place], number)
 
             leaves = ~has_stayed & (own.leaving[place] > _staying(at_effects, own.y[place]))
             last_visit = np.where(leaves, rank, rank[..., -1:]).min(axis=-1)

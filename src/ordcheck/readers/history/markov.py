@@ -68,7 +68,6 @@ def _markov(fit: Fit, template: Population, inputs: Mapping[Input, Input]) -> Ma
     for found in lagged:
         table = _after_each_category(fit, found, values, absorbing)
         _require_no_circle(fit, template, observed, found, table)
-        table[is_first] = found.values[is_first, None]
         assert found.function
         assert found.leaf
         after[found.function.response][found.leaf] = table
@@ -97,7 +96,7 @@ def _after_each_category(
             found.name, f"but this table lacks {function.partner!r}, which goes into it"
         ) from error
     earlier = earlier_responses(records)[function.response][later]
-    table[:, absorbing] = table[:, [earlier.min()]]  # never used, but must be valid
+    table[np.ix_(later, absorbing)] = table[later, earlier.min(), None]  # unused, but must be valid
     if isinstance(found.leaf, Parameter):
         size = fit.draws.trial_block()[found.leaf.source].shape[1]
         table[(table < -0.5) | (table > size - 0.5)] = np.nan
