@@ -42,10 +42,8 @@ def _block_dependence(
     real = correlations(pairs.products(residuals, residuals))
     if level_name in ("sequential", "conditional"):  # these may read the real history, so keep it
         fake = correlations(pairs.products(location_residual(*replicate.interval), residuals))
-        simulated, expected = (
-            transitions.counts(observed.y, x) for x in (replicate.y, observed.categories)
-        )
-        return [real, fake, simulated, expected]
+        simulated = transitions.counts(observed.y, replicate.y)
+        return [real, fake, simulated, transitions.counts(observed.y, observed.categories)]
     products, counts = [], []
     for turn in replicate.subjects:
         own = location_residual(*replace(replicate, y=turn.y).interval)

@@ -128,12 +128,8 @@ def _numbers_on_study(records: Records, parts: Sequence[strata.Stratum]) -> Arra
         is_later
     ].clip(1)
     rows = np.repeat(np.arange(len(records)), n_cells * (group >= 0))
-    cell = (
-        group[rows] * len(time)
-        + time.codes[rows]
-        + np.arange(len(rows))
-        - np.searchsorted(rows, rows)
-    )
+    cells_later = np.arange(len(rows)) - np.searchsorted(rows, rows)
+    cell = group[rows] * len(time) + time.codes[rows] + cells_later
     distinct = first_of_each(joint_codes([records.subject[rows], cell], len(rows)))
     counts = np.bincount(cell[distinct], minlength=math.prod(map(len, parts)))
     return np.moveaxis(counts.reshape(*map(len, groups), -1), -1, axis)

@@ -65,7 +65,6 @@ def _tells_who_left(fit: Fit, name: str) -> bool:
 def _nearly_decides(column: pd.Series, outcome: Array) -> bool:
     level = codes(column)
     happened, sizes = np.bincount(level, outcome), np.bincount(level)
-    n_wrong = (
-        np.minimum(happened, sizes - happened).sum() + len(sizes) - 1
-    )  # many levels fit anything
+    # Each further level counts as a wrong guess, since enough of them would fit anything.
+    n_wrong = np.minimum(happened, sizes - happened).sum() + len(sizes) - 1
     return bool(n_wrong <= _NEARLY_NONE * min(outcome.sum(), (~outcome).sum()))

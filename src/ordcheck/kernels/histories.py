@@ -136,11 +136,8 @@ def given_all_others(
         for s in range(n_subjects):
             rows, count = layout.rows[own, s], min(layout.counts[own, s], n_positions)
             for v in range(count):
-                series, is_first, seen = (
-                    chain.series[rows[v]],
-                    chain.is_first[rows[v]],
-                    responses[rows[v]],
-                )
+                row = rows[v]
+                series, is_first, seen = chain.series[row], chain.is_first[row], responses[row]
                 states[v] = 0 if is_first else current[series]
                 current[series] = chain.moves[is_first, states[v], seen]
                 for state in range(1 if is_first else n_states):
@@ -161,11 +158,14 @@ def given_all_others(
                             continue
                         if state == states[later]:  # the two histories have met
                             break
+                        instead, as_seen = (
+                            likelihood[later, state],
+                            likelihood[later, states[later]],
+                        )
                         for q in range(n_nodes):
-                            ratio = (
-                                likelihood[later, state, q] / likelihood[later, states[later], q]
+                            weighted[k, q] = min(
+                                weighted[k, q] * (instead[q] / as_seen[q]), 1 / FLOOR
                             )
-                            weighted[k, q] = min(weighted[k, q] * ratio, 1 / FLOOR)
                         state = chain.moves[0, state, responses[rows[later]]]
                 _normalise(weighted, work[0], weighted)
 
@@ -189,16 +189,11 @@ def draw_histories(
     moves, absorbed, series_of, starts = chain
     _, n_states, n_categories = moves.shape
     totals = np.empty((layout.rows.shape[2], n_states, n_categories))
-    to_come, current = (
-        np.empty((series_of.max() + 1, n_states)),
-        np.zeros(series_of.max() + 1, np.intp),
-    )
+    to_come = np.empty((series_of.max() + 1, n_states))
+    current = np.zeros(len(to_come), np.intp)
     for d in range(n_draws):
-        own, draw, e_d = (
-            broadcast(d, len(layout.rows)),
-            layout.draws[d],
-            broadcast(d, len(evidence)),
-        )
+        draw, own = layout.draws[d], broadcast(d, len(layout.rows))
+        e_d = broadcast(d, len(evidence))
         for s in range(n_subjects):
             count, e_s = layout.counts[own, s], broadcast(s, evidence.shape[1])
             _fill(to_come, 1.0)
@@ -207,16 +202,11 @@ def draw_histories(
                 series, is_first = series_of[row], starts[row]
                 for state in range(n_states):
                     at, total = v * n_states + state, 0.0
-                    e_at, certain = (
-                        broadcast(at, evidence.shape[2]),
-                        -1 if is_first else absorbed[state],
-                    )
+                    e_at = broadcast(at, evidence.shape[2])
+                    certain = -1 if is_first else absorbed[state]
                     for k in range(n_categories):
-                        p = (
-                            _category(cumulative, d, s, at, k)
-                            if certain < 0
-                            else 1.0 * (k == certain)
-                        )
+                        p = _category(cumulative, d, s, at, k)
+                        p = p if certain < 0 else 1.0 * (k == certain)
                         e = evidence[e_d, e_s, e_at, broadcast(k, evidence.shape[3]), 0]
                         total += p * e * to_come[series, moves[is_first, state, k]]
                         totals[v, state, k] = total

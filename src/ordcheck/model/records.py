@@ -78,6 +78,12 @@ class Records:
         previous[order[1:][follows]] = order[:-1][follows]
         return previous
 
+    @property
+    def gaps(self) -> Array:
+        """The time since the previous record of the series, for those that have one."""
+        times = self.require_times()
+        return (times - times[self.previous])[self.previous >= 0]
+
     @cached_property
     def first(self) -> Array:
         """The position of the first record of each one's series."""

@@ -128,10 +128,8 @@ def _from_responses(found: Input, records: Records, values: Mapping[Input, Array
 
 def _has_new_gaps(fitted: Records, new: Records) -> bool:
     """Tell whether the gaps between visits have changed from one value, which hid any fading."""
-    before, now = (
-        (x.require_times() - x.require_times()[x.previous])[x.previous >= 0] for x in (fitted, new)
-    )
-    return np.allclose(before, before[0]) and not np.allclose(now, before[0])
+    usual = fitted.gaps[0]
+    return np.allclose(fitted.gaps, usual) and not np.allclose(new.gaps, usual)
 
 
 def _occasions(design: Design, records: Records) -> Array | None:

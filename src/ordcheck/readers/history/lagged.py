@@ -97,13 +97,12 @@ def with_lags(
 def lagged_names(inputs: Sequence[Input]) -> list[str]:
     """Name the lagged inputs, by their columns as far as that goes."""
     columns = lagged_columns(inputs)
-    own = (
-        x
-        for x in inputs
-        if x.is_lagged
-        and (x.name in columns or not any(columns.intersection(s.columns) for s in x.sources))
-    )
-    return [found.name for found in own]
+
+    def is_covered(found: Input) -> bool:
+        reads_one = any(columns.intersection(source.columns) for source in found.sources)
+        return reads_one and found.name not in columns
+
+    return [found.name for found in inputs if found.is_lagged and not is_covered(found)]
 
 
 def marked(inputs: Sequence[Input], is_lagged: Callable[[Input], object]) -> list[Input]:
@@ -113,10 +112,7 @@ def marked(inputs: Sequence[Input], is_lagged: Callable[[Input], object]) -> lis
 
 def has_series(records: Records) -> bool:
     """Tell whether records follow one another within subject and item, each at its own time."""
-    if records.times is None:
-        return False
-    gaps = (records.times - records.times[records.previous])[records.previous >= 0]
-    return bool(len(gaps) and (gaps > 0).all())
+    return records.times is not None and bool(len(records.gaps) and (records.gaps > 0).all())
 
 
 def _was_overlooked(
