@@ -401,10 +401,13 @@ def test_a_hazard_that_explains_only_some_of_the_leaving_is_not_trusted():
     assert_only_conditional(from_graph(model, table), "died")
 
 
-def test_a_hazard_that_reads_another_endpoint_is_not_trusted():
+@pytest.mark.parametrize("with_response", [0, 1])
+def test_a_hazard_that_reads_another_endpoint_is_not_trusted(with_response):
     table = trial(100).assign(level=lambda t: np.cos(t.index))
     at_risk = table.query("visit < 3")
-    with joint_model(table, hazard=lambda b, y: 0 * b + at_risk.level.values) as model:
+    with joint_model(
+        table, hazard=lambda b, y: 0 * b + at_risk.level.values * y**with_response
+    ) as model:
         pm.Normal("concentration", model["b"][table.patient.values], observed=table.level)
     assert_only_conditional(from_graph(model, table, dropout="gone"), "concentration")
 
@@ -436,3 +439,21 @@ def test_random_joint_markov_models_at_every_level(seed):
             return getattr(Histories.of(rows, shift), level)()
 
         assert_subjects(computed(fit, level), table, truth, atol)
+
+
+def test_the_band_of_a_rare_category_holds_a_count_of_zero():
+    table = trial(100, shift=lambda r: -3 * r.t)
+    summary = oc.residual_summary(
+        read(table, lambda v: -3 * v.t, 200, dropout=True),
+        ["t", "arm"],
+        level="on_study",
+        random_seed=0,
+    )
+    late = summary.isel(t=-1).mean(["chain", "draw"])
+    assert (late.observed == 1).all()
+    np.testing.assert_allclose(late.band, late.residual.values[..., None] + [0, 0], atol=1e-3)
+
+
+def test_a_column_of_mixed_types_makes_cells():
+    table = trial(200).assign(site=lambda t: np.array(["a", 1, 2.5], object)[t.patient % 3])
+    assert oc.residual_summary(read(table, trend), "site").sizes["site"] == 3

@@ -357,3 +357,17 @@ def test_other_scales_and_links_over_a_long_diary(size, link):
         occupancy.append(np.einsum("qs,qsk->qk", occupancy[-1], p[:, 1:]))
     expected = (h.WEIGHTS @ np.array(occupancy)).cumsum(axis=1)[:, :-1]
     np.testing.assert_allclose(computed(fit, "marginal")[:60], expected, atol=1e-4)
+
+
+def test_a_circle_is_seen_at_a_time_that_no_later_record_is_near():
+    table = simulated(schedule(200, 3).assign(t=lambda own: own.visit + 1), lambda r: 0)
+    table["x"] = np.where(table.visit == 0, table.y, table.previous) * table.t
+    assert "that very response" in refusal(read(table, lambda v: v.x))
+
+
+def test_the_baseline_of_a_very_stable_score_is_a_covariate():
+    table = schedule(100, 6).assign(baseline=lambda t: t.patient % 3)
+    blips = np.random.default_rng(0).random(600) < 0.03
+    table = h.with_lags(table.assign(y=np.where(blips, 1, table.baseline)))
+    fit = read(table, lambda v: v.previous + v.baseline, lagged=["previous"])
+    assert [found.name for found in fit.design.inputs if found.is_lagged] == ["previous"]

@@ -13,7 +13,7 @@ import xarray as xr
 
 from ordcheck._typing import Array, Container, Names, as_names
 from ordcheck.diagnostics.selection import follows_history, require_no_outcome
-from ordcheck.errors import OrdcheckError, listing, require_choice
+from ordcheck.errors import OrdcheckError, listing, require_choice, require_count
 from ordcheck.fit import LEVELS, POPULATION_LEVELS, Fit
 from ordcheck.model.draws import Block
 from ordcheck.prediction import streaming
@@ -207,9 +207,3 @@ class Analysis:
         return xr.concat(
             results, "level", data_vars="all", coords="minimal", compat="override", join="exact"
         ).assign_attrs(attrs)
-
-
-def require_count(name: str, value: Any) -> None:
-    """Refuse an argument that is not a positive integer."""
-    if not isinstance(value, int | np.integer) or isinstance(value, bool) or value < 1:
-        raise OrdcheckError(f"{name}={value!r} must be a positive integer.")

@@ -12,11 +12,11 @@ from scipy import sparse
 
 from ordcheck._typing import Array, Container, Names, Seed
 from ordcheck.diagnostics import strata
-from ordcheck.diagnostics.analysis import Analysis, Options, require_count
+from ordcheck.diagnostics.analysis import Analysis, Options
 from ordcheck.diagnostics.cell_summary import CellMeans, Cells, Settings, Variation, summarise
 from ordcheck.diagnostics.covariance import replicate_covariances
 from ordcheck.diagnostics.kinds import Cumulative
-from ordcheck.errors import OrdcheckError, require_choice
+from ordcheck.errors import OrdcheckError, require_choice, require_count
 from ordcheck.fit import POPULATION_LEVELS, Fit
 from ordcheck.model.draws import Block
 from ordcheck.model.records import Records

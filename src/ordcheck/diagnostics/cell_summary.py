@@ -26,6 +26,7 @@ from ordcheck.stats.intervals import BOUNDS, interval, probability
 from ordcheck.stats.reference import Reference
 
 MAX_CELLS = 3000  # the simultaneous band decomposes their covariance, in cubic time
+_MOST_WIDENING = 1.5  # beyond it, the replicates merely lack a rare event
 SPARSE_COUNT, SPARSE_SUBJECTS = 5, 5  # the usual least expected count for a normal approximation
 
 
@@ -140,8 +141,9 @@ def summarise(analysis: Analysis, cells: Cells, settings: Settings, level_name: 
     )
 
     residual, replicated = means.residual, means.replicated_residual
-    if level_name == "on_study":
-        replicated = _with_variance(replicated, np.diag(variation.v_rep))
+    if level_name == "on_study":  # replacing a subject who left weakens the links between visits
+        pools_visits = n_records > variation.n_subjects
+        replicated = _widened(replicated, np.diag(variation.v_rep) * pools_visits)
     per_draw = {"observed": means.observed, "predicted": means.predicted, "residual": residual}
     bounds = {
         "credible": interval(residual, settings.ci_prob),
@@ -167,10 +169,12 @@ def summarise(analysis: Analysis, cells: Cells, settings: Settings, level_name: 
     )
 
 
-def _with_variance(replicated: Array, variance: Array) -> Array:
-    """Widen the replicates of cells that pool visits: a replaced subject breaks their links."""
-    own = (np.nan_to_num(replicated) ** 2).mean(axis=0)
-    return replicated * np.sqrt(np.maximum(variance / np.where(own > 0, own, np.inf), 1))
+def _widened(replicated: Array, variance: Array) -> Array:
+    """Spread replicates (draw, cell) to a variance, as far as lost dependence could explain."""
+    centre = np.nan_to_num(replicated).mean(axis=0)
+    own = np.nan_to_num(replicated).var(axis=0)
+    factor = np.sqrt(variance.clip(0) / np.where(own > 0, own, np.inf)).clip(1, _MOST_WIDENING)
+    return centre + (replicated - centre) * factor
 
 
 @np.errstate(invalid="ignore")

@@ -13,9 +13,10 @@ import xarray as xr
 
 from ordcheck._typing import Array, Container, Names, Seed, as_names
 from ordcheck.diagnostics import strata
-from ordcheck.diagnostics.analysis import SAMPLE_DIMS, Analysis, Options, require_count
+from ordcheck.diagnostics.analysis import SAMPLE_DIMS, Analysis, Options
 from ordcheck.diagnostics.pairs import CHANGES, Pairs, Transitions, correlations, shares
 from ordcheck.diagnostics.per_draw import require_memory
+from ordcheck.errors import require_count
 from ordcheck.fit import Fit
 from ordcheck.model.draws import Block
 from ordcheck.prediction.probabilities import Level

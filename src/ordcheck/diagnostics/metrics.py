@@ -11,9 +11,10 @@ import pandas as pd
 import xarray as xr
 
 from ordcheck._typing import Array, Container, Names
-from ordcheck.diagnostics.analysis import SAMPLE_DIMS, Analysis, Options, require_count
+from ordcheck.diagnostics.analysis import SAMPLE_DIMS, Analysis, Options
 from ordcheck.diagnostics.calibration import DEFAULT_PREDICTION_BINS
 from ordcheck.diagnostics.kinds import Cumulative
+from ordcheck.errors import require_count
 from ordcheck.fit import Fit
 from ordcheck.model.draws import Block
 from ordcheck.prediction.probabilities import Prediction

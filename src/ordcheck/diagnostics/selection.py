@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ordcheck._typing import Array
+from ordcheck.diagnostics.strata import is_quantity
 from ordcheck.errors import OrdcheckError
 from ordcheck.fit import Fit
 from ordcheck.model.design import lagged_columns
@@ -58,7 +59,9 @@ def _tells_who_left(fit: Fit, name: str) -> bool:
         return _nearly_decides(column, dropout.left) and not determines(column, records.times)
     own = column.iloc[leaders]
     end = pd.Series(records.times).groupby(records.subject).max().to_numpy()
-    is_the_end = count(end) > 2 and np.array_equal(own.rank(), pd.Series(end).rank())
+    is_the_end = (
+        is_quantity(own) and count(end) > 2 and np.array_equal(own.rank(), pd.Series(end).rank())
+    )
     return is_the_end or _nearly_decides(own, np.bincount(records.subject, dropout.left) > 0)
 
 

@@ -10,8 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ordcheck._typing import Array, as_names
-from ordcheck.diagnostics.analysis import require_count
-from ordcheck.errors import OrdcheckError, listing
+from ordcheck.errors import OrdcheckError, listing, require_count
 from ordcheck.model.records import Records
 from ordcheck.stats.binning import equal_count_thresholds
 

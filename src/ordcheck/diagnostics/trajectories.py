@@ -10,9 +10,9 @@ import pandas as pd
 import xarray as xr
 
 from ordcheck._typing import Array, Container, Names
-from ordcheck.diagnostics.analysis import Analysis, Options, require_count
+from ordcheck.diagnostics.analysis import Analysis, Options
 from ordcheck.diagnostics.strata import storable
-from ordcheck.errors import OrdcheckError, listing
+from ordcheck.errors import OrdcheckError, listing, require_count
 from ordcheck.fit import Fit
 from ordcheck.model.draws import Block
 from ordcheck.readers.tables import positions

@@ -84,6 +84,8 @@ class ResponseFunction:
     """The covariate."""
     by_category: Callable[[pd.Series], Array]
     """Given the partner's values, returns (record, category); NaN where that is not known."""
+    is_confirmed: Callable[[pd.Series], Array] | None = None
+    """Tells at which values of the partner the fitted records vouch for it."""
 
     def __str__(self) -> str:
         partner = "" if self.partner is None else f" and {self.partner}"

@@ -143,6 +143,7 @@ def support(ax: Axes, x: Array, counts: Array, most: float, colour: Any) -> None
 def numbers(ax: Axes, x: Array, counts: Array, most: int, label: str) -> None:
     """Write counts along the foot of a panel, for at most so many evenly spread points."""
     frame, known = ax.get_xaxis_transform(), np.flatnonzero(np.isfinite(x))
+    ax.margins(x=0.08)  # room for the outermost numbers
     free_from, spacing = -np.inf, np.ptp(x[known]) / most
     for i in known:
         if x[i] >= free_from:

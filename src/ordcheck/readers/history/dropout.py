@@ -8,7 +8,7 @@ from dataclasses import replace
 from ordcheck._typing import Array
 from ordcheck.errors import OrdcheckError, listing
 from ordcheck.fit import Fit
-from ordcheck.model.design import lagged_columns
+from ordcheck.model.design import Column, Input, lagged_columns
 from ordcheck.model.dropout import Dropout
 from ordcheck.model.partitions import count
 from ordcheck.model.records import Records
@@ -81,14 +81,20 @@ def _other_causes(fit: Fit, dropout: Dropout) -> tuple[str, ...]:
     if dropout.variable is None:
         return design.events
     known = {design.time, *design.subject_columns, *design.covariates}
-    reads_more = any(
-        not found.function and not any(known.issuperset(s.columns) for s in found.sources)
-        for found in design.hazard_inputs
-    )
+    reads_more = not all(_is_made_from(found, known) for found in design.hazard_inputs)
     follow_up = FollowUp.of(records, list(_groups(fit).values()))
     has_other_leavers = (follow_up.left[follow_up.visit] & ~dropout.left).any()
     suspects = design.endpoints if reads_more else design.events * bool(has_other_leavers)
     return tuple(name for name in suspects if name != dropout.variable)
+
+
+def _is_made_from(part: Input | Column | None, known: set[str | None]) -> bool:
+    """Tell whether an input of a hazard needs only the response and some columns."""
+    if not isinstance(part, Input):
+        return not isinstance(part, str) or part in known
+    if part.function:
+        return _is_made_from(part.function.partner, known)
+    return any(known.issuperset(source.columns) for source in part.sources)
 
 
 def _groups(fit: Fit) -> dict[str, Array]:

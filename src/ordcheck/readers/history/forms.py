@@ -91,25 +91,22 @@ def _fit(form: Form, screened: Sample, sample: Sample) -> ByCategory | None:
     if (trial := form(screened)) and not screened.is_reproduced_by(trial):
         return None
     function = form(sample)
-    if function and sample.is_reproduced_by(function) and _varies(function(screened.covariate)):
-        return partial(_where_confirmed, function, *_confirmed_range(sample))
-    return None
+    fits = function and sample.is_reproduced_by(function) and _varies(function(screened.covariate))
+    return function if fits else None
 
 
-def _confirmed_range(sample: Sample) -> tuple[pd.Index | None, tuple[float, float]]:
-    """Return the covariate's values if they are too few to confirm any curve, and its span."""
+def confirmed_at(sample: Sample) -> Callable[[pd.Series], Array]:
+    """Return a test of a covariate's values: near the sample's, or among them if those are few."""
     candidate = Candidate("", sample.covariate, sample.subject, is_trusted=False)
-    return pd.Index(sample.covariate.unique()) if candidate.n_levels < 3 else None, candidate.span
+    few_values = pd.Index(sample.covariate.unique()) if candidate.n_levels < 3 else None
+    return partial(_is_within, few_values, candidate.span)
 
 
-def _where_confirmed(
-    function: ByCategory, values: pd.Index | None, span: tuple[float, float], covariate: pd.Series
-) -> Array:
-    numbers = tables.as_numbers(covariate)
-    is_new = (numbers < span[0]) | (numbers > span[1])
+def _is_within(values: pd.Index | None, span: tuple[float, float], covariate: pd.Series) -> Array:
     if values is not None:
-        is_new |= tables.positions(covariate, values) < 0
-    return np.where(is_new[:, None], np.nan, function(covariate))
+        return tables.positions(covariate, values) >= 0
+    numbers = tables.as_numbers(covariate)
+    return ~((numbers < span[0]) | (numbers > span[1]))
 
 
 def _varies(by_category: Array) -> bool:

@@ -16,6 +16,7 @@ from ordcheck.model.records import Records
 from ordcheck.readers.history.forms import (
     Sample,
     are_close,
+    confirmed_at,
     of_response_alone,
     of_response_and_covariate,
 )
@@ -47,7 +48,11 @@ def by_category(
         column = pd.Series(records.y)  # only its length counts
     else:
         column = records.column(partner, f"An input is {function}, and so needs")
-    return function.by_category(column).copy()
+    table = function.by_category(column).copy()
+    if function.is_confirmed:
+        is_used = records.previous >= 0 if function.response != "present" else True
+        table[is_used & ~function.is_confirmed(column)] = np.nan
+    return table
 
 
 def partners_of(
@@ -118,7 +123,10 @@ class FunctionFinder:
             samples = {key: Sample(y, x, self._partners[key], self._subject, size) for key in keys}
             for found in of_response_and_covariate(samples):
                 innocent = filter(self._is_innocent, found)
-                yield [ResponseFunction(name, key, found[key]) for key in innocent]
+                yield [
+                    ResponseFunction(name, key, found[key], confirmed_at(samples[key]))
+                    for key in innocent
+                ]
 
     def _needed_values(self, function: ResponseFunction) -> Array:
         assert function.partner is not None

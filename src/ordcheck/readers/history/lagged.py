@@ -18,7 +18,7 @@ from ordcheck.readers.history.functions import FunctionFinder, earlier_responses
 from ordcheck.readers.infer.lags import LagTest
 
 _LEAST_EVIDENCE = 5.0  # minus the log chance that an input would keep to one response by luck
-_LEAST_SUBJECTS, _MEANS_CORRELATION = 10, 0.97  # no covariate predicts so many subjects so well
+_LEAST_VALUES, _MEANS_CORRELATION = 9, 0.97  # no covariate predicts so many subjects so well
 _MOST_SEARCHED = 30  # inputs; beyond that, only those without a source are tried with covariates
 
 
@@ -144,7 +144,8 @@ def _was_overlooked(
 @np.errstate(all="ignore")
 def _is_subjects_mean(records: Records, x: Array) -> bool:
     """Tell whether values are the mean of each subject's responses, with or without the last."""
-    if len(records.subjects) < _LEAST_SUBJECTS or not determines(records.subject, x):
+    has_many_values = count(x) > max(len(records.categories), _LEAST_VALUES)  # unlike a baseline
+    if not has_many_values or not determines(records.subject, x):
         return False
     means = np.bincount(records.subject, records.y) / np.bincount(records.subject)
     return bool(abs(np.corrcoef(x, means[records.subject])[0, 1]) > _MEANS_CORRELATION)
