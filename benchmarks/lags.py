@@ -121,7 +121,7 @@ def simulate(rng, size, visits, rule, effect, run_in, kept, dropout):
     return table[on_study & (rng.random(len(table)) < kept)]
 
 
-def is_refused(table):
+def is_found(table):
     variables = {"cutpoints": (("chain", "draw", "cut"), [[CUTPOINTS]])}
     fit = oc.from_arviz(
         xr.DataTree.from_dict({"posterior": xr.Dataset(variables)}),
@@ -132,7 +132,7 @@ def is_refused(table):
         predictor=lambda v: v.b + v.x,
         random_effects={"b": 1.5},
     )
-    return bool(fit.refusal("marginal"))
+    return bool(fit.design.lagged)
 
 
 def print_rates(title, designs, seeds):
@@ -141,7 +141,7 @@ def print_rates(title, designs, seeds):
         tables = (
             [simulate(np.random.default_rng(i), *n, **own) for i in seeds] for n in SIZES.values()
         )
-        rates = [f"{np.mean([is_refused(table) for table in group]):.0%}" for group in tables]
+        rates = [f"{np.mean([is_found(table) for table in group]):.0%}" for group in tables]
         print(f"| {name} | {' | '.join(rates)} |", flush=True)
 
 

@@ -231,14 +231,14 @@ OTHER_CORRECT_TRIALS = [
 MILD, HEAVY = (0.01, 0.02, 0.04, 0.08), (0.02, 0.05, 0.2, 0.45)
 MARKOV = Trial("lagged", lagged, Model((*BASE_MODEL.terms, "previous")), cutpoints=(-1.0, 0.5, 2.0))
 HEAVY_DROPOUT = Trial("heavy_dropout", leaving(base, HEAVY), subjects=250, sd=2.0)
+ABSORBING = replace(
+    MARKOV, name="absorbing", generate=leaving(lagged, (0, 0, 0, 1)), cutpoints=(-1.0, 1.0, 4.0)
+)
 TRIALS_WITH_HISTORIES = [
     MARKOV,
     Trial("mild_dropout", leaving(base, MILD)),
     HEAVY_DROPOUT,
     Trial("irregular_dropout", leaving(irregular, HEAVY), subjects=150),
-    replace(
-        MARKOV, name="absorbing", generate=leaving(lagged, (0, 0, 0, 1)), cutpoints=(-1.0, 1.0, 4.0)
-    ),
     Trial("joint", joint, replace(BASE_MODEL, joint=True), subjects=150),
 ]
 CURVED_WITH_DROPOUT = replace(
@@ -258,6 +258,7 @@ REPORTED = {
     "base": Design(BASE, 400, peers=True),
     **{trial.name: Design(trial, 200) for trial in OTHER_CORRECT_TRIALS},
     **{trial.name: Design(trial, 200, bands=True) for trial in TRIALS_WITH_HISTORIES},
+    "absorbing": Design(ABSORBING, 400, bands=True),
     "external": Design(BASE, 200, external=True),
     "no_time": Design(BASE, 200, time=None),
     **fault_designs(BASE, MAIN_FAULTS, peers=True),

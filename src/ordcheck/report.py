@@ -32,9 +32,9 @@ class Report(Verdict):
         is "misfit", "no misfit", or why the test has no power: "fitted by construction" or "too few
         records". ``few_draws`` and ``borderline`` mark a test with too few effective draws, and one
         within Monte Carlo error of `alpha`. A row for which ``decides`` is false is never
-        ``flagged``, whatever its status.
+        ``flagged``, whatever its status, and is left out if summing histories would take long.
     levels : pandas.DataFrame
-        As from `compare_levels`, at 100 draws.
+        As from `compare_levels`, at 100 draws; fewer where a Markov model has very many states.
     alpha : float
     level : str
         The level that the verdict rests on.

@@ -35,7 +35,9 @@ from ordcheck.stats.visits import Visits
 TEST_DRAWS = 1000  # more would hardly move a p-value
 _LEAST_TEST_DRAWS = 400  # for a large problem, and for the test that does not decide
 _NODE_BUDGET = 10**9  # evaluations of the formula, some seconds' work, before draws are given up
+_TRANSITION_BUDGET = 4 * 10**9  # likewise, of moves from a state to a category
 _COMPARISON_DRAWS = 100  # the scores by level only describe, and the held-out level is slow
+_LEAST_COMPARISON_DRAWS = 10
 _VALIDITY_DRAWS = 20  # a response that the model rules out is ruled out at nearly every draw
 _LOG_IMPOSSIBLE = -600  # a probability under 1e-260 is zero for any practical purpose
 
@@ -70,10 +72,13 @@ def run_every_test(
     has_own_row = population in POPULATION_LEVELS and population != level and fit.has_memory
     if fit.records.time and has_own_row:
         n_tests = sum(row["kind"] not in ("effects", "validity") for row in rows)
+        few = replace(analysis, tolerance=analysis.tolerance or USUAL_TOLERANCE)
+        few = few.thinned(_LEAST_TEST_DRAWS)
         with suppress(NotConvergedError):
-            rows.append(
-                _population_row(analysis, population, Randomness.of(fit, seed), alpha, n_tests)
-            )
+            if _affordable(few, population) >= len(few.ids):
+                rows.append(
+                    _population_row(few, population, Randomness.of(fit, seed), alpha, n_tests)
+                )
 
     table = pd.DataFrame(rows)
     table = table.sort_values(["decides", "pvalue"], ascending=[False, True], kind="stable")
@@ -101,10 +106,19 @@ def levels_within_reach(analysis: Analysis, ci_prob: float) -> pd.DataFrame:
     few, tables = _at_test_tolerance(analysis).thinned(_COMPARISON_DRAWS), []
     for level in by_knowledge(few.fit):
         with suppress(NotConvergedError):
-            tables.append(level_table(few, level, ci_prob))
+            n_draws = max(_affordable(few, level), _LEAST_COMPARISON_DRAWS)
+            tables.append(level_table(few.thinned(n_draws), level, ci_prob))
     levels = pd.concat(tables)
     levels.attrs = few.attrs(list(levels.index)) | {"ci_prob": ci_prob}
     return levels
+
+
+def _affordable(analysis: Analysis, level: str) -> int:
+    """Return the draws that a result beside the verdict may take, as summing histories is slow."""
+    fit = analysis.fit
+    if not fit.markov or level in ("conditional", "sequential"):
+        return fit.draws.size
+    return _TRANSITION_BUDGET // (analysis.level(level).cost * len(fit.records.categories))
 
 
 def _at_test_tolerance(analysis: Analysis) -> Analysis:
@@ -159,11 +173,9 @@ def _population_row(
 ) -> Row:
     """Show a population level's residuals by time beside the verdict, which they never decide."""
     records = analysis.fit.records
-    few = analysis.thinned(_LEAST_TEST_DRAWS)
-    few = replace(few, tolerance=few.tolerance or USUAL_TOLERANCE)
     hypothesis = Hypothesis("residuals by time and cutpoint", "time", str(records.time), weight=1)
     cells = CellFindings(records, [time_variable(records).stratum])
-    (result,) = run_tests(few, level, [cell_test(hypothesis, cells, records)], random)
+    (result,) = run_tests(analysis, level, [cell_test(hypothesis, cells, records)], random)
     # Dropout explains a misfit here better than a prior does, so leave out the remark on priors.
     result = replace(result, chi_square=replace(result.chi_square, partly_fitted=False))
     row = row_of(result, 1 / n_tests, alpha)
