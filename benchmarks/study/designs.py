@@ -29,6 +29,8 @@ class Trial:
     visits: int = 6
     cutpoints: tuple[float, ...] = (-1.5, 0.0, 1.5)
     sd: float = 1.5
+    strays: float = 0.0
+    """How far a later visit may be from its planned time, as a share of the spacing."""
 
     @property
     def categories(self):
@@ -47,11 +49,11 @@ class Trial:
 
 @dataclass(frozen=True)
 class Design:
-    """A row of the study: a trial, how it is checked, and the kind of finding it deserves."""
+    """A row of the study: a trial, how it is checked, and the cause that it should find."""
 
     trial: Trial
     count: int
-    right_kind: str | None = None  # None if the model is correct
+    cause: str | None = None  # None if the model is correct
     time: str | None = "t"
     by: str | None = None
     external: bool = False
@@ -63,9 +65,11 @@ class Design:
 # Building blocks. Rows are sorted by subject, then by visit.
 
 
-def schedule(trial):
+def schedule(trial, rng):
     subject = np.repeat(np.arange(trial.subjects), trial.visits)
     t = np.tile(np.linspace(0, 1, trial.visits), trial.subjects)
+    if trial.strays:
+        t += (t > 0) * rng.uniform(-trial.strays, trial.strays, len(t)) / (trial.visits - 1)
     return pd.DataFrame({"subject": subject, "t": t, "arm": subject % 2})
 
 
@@ -97,7 +101,7 @@ def with_response(trial, table, latent):
 
 
 def base(trial, rng):
-    table = schedule(trial)
+    table = schedule(trial, rng)
     return with_response(trial, table, base_latent(trial, table, rng))
 
 
@@ -119,24 +123,22 @@ def with_dropout(generate, chances, trial, rng):
     return until_leaving(table, np.take(chances, table.y), rng).drop(columns="left")
 
 
-def irregular(trial, rng):
-    """Let visits stray by up to 40% of their spacing, and be missed 15% of the time."""
-    table = schedule(trial)
-    table["t"] += (table.t > 0) * rng.uniform(-0.4, 0.4, len(table)) / (trial.visits - 1)
-    table = with_response(trial, table, base_latent(trial, table, rng))
+def missed_visits(trial, rng):
+    """Let later visits be missed 15% of the time."""
+    table = base(trial, rng)
     return table[(table.t == 0) | (rng.random(len(table)) > 0.15)].reset_index(drop=True)
 
 
 def joint(trial, rng):
     """Let subjects leave with the log odds b - 2.5, whatever their responses."""
-    table, b = schedule(trial), trial.sd * normal_per_subject(trial, rng)
+    table, b = schedule(trial, rng), trial.sd * normal_per_subject(trial, rng)
     table = with_response(trial, table, trend(table) + b + rng.logistic(size=len(table)))
     return until_leaving(table, expit(b - 2.5), rng)
 
 
 def lagged(trial, rng):
     """Add the `previous` response, taken as 0 at the first visit, to the predictor."""
-    table = schedule(trial)
+    table = schedule(trial, rng)
     latent = base_latent(trial, table, rng).reshape(trial.subjects, trial.visits)
     previous = np.zeros(latent.shape, dtype=int)
     for visit in range(1, trial.visits):
@@ -149,7 +151,7 @@ def emax(trial, rng):
     """Give each subject every dose, in random order."""
     doses = np.append(0.0, 5.0 * 2.0 ** np.arange(trial.visits - 1))
     dose = rng.permuted(np.tile(doses, (trial.subjects, 1)), axis=1).ravel()
-    table = schedule(trial).drop(columns="arm").assign(dose=dose)
+    table = schedule(trial, rng).drop(columns="arm").assign(dose=dose)
     ed50 = 15.0 * np.exp(0.7 * normal_per_subject(trial, rng))
     eta = 0.5 * table.t + 3.0 * dose / (dose + ed50) + trial.sd * normal_per_subject(trial, rng)
     return with_response(trial, table, eta + rng.logistic(size=len(table)))
@@ -158,34 +160,54 @@ def emax(trial, rng):
 def wide(trial, rng):
     """Visit at irregular times, and add a continuous covariate of the subject."""
     t = np.sort(rng.random((trial.subjects, trial.visits)), axis=1).ravel()
-    table = schedule(trial).assign(t=t, age=normal_per_subject(trial, rng))
+    table = schedule(trial, rng).assign(t=t, age=normal_per_subject(trial, rng))
     return with_response(trial, table, base_latent(trial, table, rng) + 0.6 * table.age)
+
+
+def many_covariates(trial, rng):
+    """Add the model's further terms: by turns a subject's number, a subject's flag, a visit's."""
+    table, eta = schedule(trial, rng), 0.0
+    for i, name in enumerate(trial.model.terms[len(BASE_MODEL.terms) :]):
+        x = rng.normal(size=len(table)) if i % 3 == 2 else normal_per_subject(trial, rng)
+        table[name] = 1.0 * (x > 0.5) if i % 3 == 1 else x
+        eta = eta + (0.4, -0.3, 0.2, 0.0)[i % 4] * table[name]
+    return with_response(trial, table, base_latent(trial, table, rng) + eta)
+
+
+def items(trial, rng):
+    """Ask three items at each visit, each with a shift of its own."""
+    table = schedule(trial, rng)
+    table = table.assign(eta=base_eta(trial, table, rng)).loc[table.index.repeat(3)]
+    item = np.arange(len(table)) % 3
+    table = table.assign(item=item, second=1 * (item == 1), third=1 * (item == 2))
+    latent = table.pop("eta") + 0.7 * table.second - table.third + rng.logistic(size=len(table))
+    return with_response(trial, table, latent).reset_index(drop=True)
 
 
 # Data for which the base model is wrong.
 
 
 def curved_trend(trial, rng):
-    table = schedule(trial)
+    table = schedule(trial, rng)
     curve = 1 - 4 * (table.t - 0.5) ** 2 - 0.6
     return with_response(trial, table, base_latent(trial, table, rng) + curve)
 
 
 def non_proportional_odds(trial, rng):
-    table = schedule(trial)
+    table = schedule(trial, rng)
     shifts = np.outer(table.arm, np.linspace(-0.6, 0.6, len(trial.cutpoints)))
     return table.assign(y=categorize(base_latent(trial, table, rng), shifts + trial.cutpoints))
 
 
 def random_slope(trial, rng):
-    table = schedule(trial)
+    table = schedule(trial, rng)
     slope = 3 * normal_per_subject(trial, rng) * (table.t - 0.5)
     return with_response(trial, table, base_latent(trial, table, rng) + slope)
 
 
 def serial_correlation(trial, rng):
     """Join a subject's logistic errors by a stationary AR(1) normal copula."""
-    table, rho = schedule(trial), 0.45
+    table, rho = schedule(trial, rng), 0.45
     z = rng.normal(size=(trial.subjects, trial.visits))
     for visit in range(1, trial.visits):
         z[:, visit] = rho * z[:, visit - 1] + np.sqrt(1 - rho**2) * z[:, visit]
@@ -194,7 +216,7 @@ def serial_correlation(trial, rng):
 
 def bimodal_effects(trial, rng):
     """Draw intercepts of the usual SD from two normals at -0.95 SD and +0.95 SD."""
-    table, mode = schedule(trial), 0.95
+    table, mode = schedule(trial, rng), 0.95
     side = np.sign(normal_per_subject(trial, rng))
     b = trial.sd * (mode * side + np.sqrt(1 - mode**2) * normal_per_subject(trial, rng))
     return with_response(trial, table, trend(table) + b + rng.logistic(size=len(table)))
@@ -202,23 +224,41 @@ def bimodal_effects(trial, rng):
 
 def wrong_link(trial, rng):
     """Use complementary log-log errors, scaled to the logistic's mean and variance."""
-    table = schedule(trial)
+    table = schedule(trial, rng)
     error = np.sqrt(2) * (np.euler_gamma - rng.gumbel(size=len(table)))
     return with_response(trial, table, base_eta(trial, table, rng) + error)
 
 
 def omitted_covariate(trial, rng):
-    table = schedule(trial).assign(age=normal_per_subject(trial, rng))
+    table = schedule(trial, rng).assign(age=normal_per_subject(trial, rng))
     return with_response(trial, table, base_latent(trial, table, rng) + 0.6 * table.age)
 
 
+def sticky(trial, rng):
+    """Let a fifth of the later responses just repeat the one before."""
+    table = base(trial, rng)
+    repeats = (table.t > 0) & (rng.random(len(table)) < 0.2)
+    return table.assign(y=table.y.mask(repeats).ffill().astype(int))
+
+
+# With the cause that should lead the report.
 MAIN_FAULTS = {
-    curved_trend: "time",
+    curved_trend: "time course",
     non_proportional_odds: "proportional odds",
-    random_slope: "dependence",
-    serial_correlation: "dependence",
+    random_slope: "random slope",
+    serial_correlation: "serial correlation",
 }
-OTHER_FAULTS = {bimodal_effects: "effects", wrong_link: "calibration"}
+OTHER_FAULTS = {
+    bimodal_effects: "effects",
+    wrong_link: "link",
+    omitted_covariate: "covariate",
+    sticky: "transitions",
+}
+
+
+def with_covariates(count):
+    return Model((*BASE_MODEL.terms, *(f"x{i}" for i in range(count - len(BASE_MODEL.terms)))))
+
 
 BASE = Trial("base", base)
 OTHER_CORRECT_TRIALS = [
@@ -227,6 +267,18 @@ OTHER_CORRECT_TRIALS = [
     Trial("rare_category", base, cutpoints=(-1.5, 0.5, 6.1)),
     Trial("nonlinear", emax, Model(("t",), emax=True), cutpoints=(0.0, 1.5, 3.0)),
     Trial("wide", wide, Model((*BASE_MODEL.terms, "age")), cutpoints=(-2.0, -0.7, 0.6, 1.9, 3.2)),
+]
+TRUE_PRIORS = (("t", 1.0, 0.15), ("arm", 0.0, 0.15), ("arm:t", 1.0, 0.15))
+FIFTEEN = Trial("15_coefficients", many_covariates, with_covariates(15), subjects=150, visits=4)
+HARD_TRIALS = [
+    FIFTEEN,
+    replace(FIFTEEN, name="40_coefficients", model=with_covariates(40)),
+    Trial("items", items, Model((*BASE_MODEL.terms, "second", "third")), subjects=80, visits=4),
+    Trial("1000_subjects", base, subjects=1000),
+    Trial("diary", base, subjects=40, visits=50, cutpoints=tuple(np.linspace(-3, 5, 10))),
+    Trial("rare_binary", base, subjects=200, cutpoints=(5.0,)),
+    Trial("huge_sd", base, sd=4.5),
+    Trial("informative_priors", base, replace(BASE_MODEL, priors=TRUE_PRIORS)),
 ]
 MILD, HEAVY = (0.01, 0.02, 0.04, 0.08), (0.02, 0.05, 0.2, 0.45)
 MARKOV = Trial("lagged", lagged, Model((*BASE_MODEL.terms, "previous")), cutpoints=(-1.0, 0.5, 2.0))
@@ -238,39 +290,45 @@ TRIALS_WITH_HISTORIES = [
     MARKOV,
     Trial("mild_dropout", leaving(base, MILD)),
     HEAVY_DROPOUT,
-    Trial("irregular_dropout", leaving(irregular, HEAVY), subjects=150),
+    Trial("irregular_dropout", leaving(missed_visits, HEAVY), subjects=150, strays=0.4),
     Trial("joint", joint, replace(BASE_MODEL, joint=True), subjects=150),
 ]
 CURVED_WITH_DROPOUT = replace(
     HEAVY_DROPOUT, name="curved_with_dropout", generate=leaving(curved_trend, HEAVY)
 )
+WRONG_PRIOR = Trial("wrong_prior", base, replace(BASE_MODEL, priors=(("arm", 3.0, 0.2),)))
+SECOND_BASE = Trial("second", base, visits=7, cutpoints=(-1.8, -0.5, 0.8, 2.1), sd=1.4, strays=0.4)
 TUNING_BASE = Trial(
     "tuning_base", base, subjects=70, visits=8, cutpoints=(-1.6, -0.2, 1.0, 2.4), sd=1.1
 )
 
 
-def fault_designs(trial, faults, prefix="", peers=False):
-    trials = [replace(trial, name=prefix + fault.__name__, generate=fault) for fault in faults]
-    return {t.name: Design(t, 100, faults[t.generate], peers=peers) for t in trials}
+def fault_designs(trial, faults, prefix="", count=200, peers=False):
+    designs = {}
+    for fault, cause in faults.items():
+        wrong = replace(trial, name=prefix + fault.__name__, generate=fault)
+        by = "age" if fault is omitted_covariate else None
+        designs[wrong.name] = Design(wrong, count, cause, by=by, peers=peers)
+    return designs
 
 
 REPORTED = {
     "base": Design(BASE, 400, peers=True),
-    **{trial.name: Design(trial, 200) for trial in OTHER_CORRECT_TRIALS},
+    **{trial.name: Design(trial, 200) for trial in [*OTHER_CORRECT_TRIALS, *HARD_TRIALS]},
     **{trial.name: Design(trial, 200, bands=True) for trial in TRIALS_WITH_HISTORIES},
     "absorbing": Design(ABSORBING, 400, bands=True),
     "external": Design(BASE, 200, external=True),
     "no_time": Design(BASE, 200, time=None),
+    "no_time_15_coefficients": Design(FIFTEEN, 200, time=None),
     **fault_designs(BASE, MAIN_FAULTS, peers=True),
     **fault_designs(BASE, OTHER_FAULTS),
-    "curved_with_dropout": Design(CURVED_WITH_DROPOUT, 100, "time", bands=True),
-    "omitted_covariate": Design(
-        Trial("omitted_covariate", omitted_covariate), 100, "covariate", by="age"
-    ),
+    **fault_designs(SECOND_BASE, MAIN_FAULTS | OTHER_FAULTS, prefix="second_", count=100),
+    "curved_with_dropout": Design(CURVED_WITH_DROPOUT, 100, "time course", bands=True),
+    "wrong_prior": Design(WRONG_PRIOR, 100, "prior"),
 }
 # Choices inside `check` are made on these, so their error rates are not reported.
 TUNING = {
     "tuning_base": Design(TUNING_BASE, 200),
-    **fault_designs(TUNING_BASE, MAIN_FAULTS, prefix="tuning_"),
+    **fault_designs(TUNING_BASE, MAIN_FAULTS | OTHER_FAULTS, prefix="tuning_", count=100),
 }
 DESIGNS = TUNING | REPORTED

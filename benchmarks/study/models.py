@@ -18,6 +18,11 @@ class Model:
     terms: tuple[str, ...]
     emax: bool = False
     joint: bool = False
+    priors: tuple[tuple[str, float, float], ...] = ()
+    """A term, with the mean and SD of its coefficient's normal prior."""
+
+    def prior(self, term):
+        return next(((mean, sd) for name, mean, sd in self.priors if name == term), (0.0, 5.0))
 
     @property
     def coefficients(self):

@@ -1,6 +1,6 @@
 """Hamiltonian Monte Carlo for the study's models, fast enough for thousands of fits.
 
-Priors: ordered Normal(0, 5) cutpoints; Normal(0, 5) coefficients, emax and hazard;
+Priors: ordered Normal(0, 5) cutpoints; Normal(0, 5) emax, hazard and by default coefficients;
 HalfNormal(2.5) sd_b; HalfNormal(1) sd_u; LogNormal(log 20, 1) ed50.
 
 A position holds, in order: the first cutpoint and the log gaps to the next; the coefficients;
@@ -23,8 +23,8 @@ LOCATION_PRIOR_SD = 5.0
 SD_B_PRIOR_SCALE, SD_U_PRIOR_SCALE = 2.5, 1.0
 LOG_ED50_PRIOR_MEAN = np.log(20.0)
 
-# b = raw * sd_b ** (1 - CENTRING): mostly centred, because the records say much about it.
-CENTRING = 0.7
+# b = raw * sd_b ** (1 - centring): mostly centred if the records say much about it.
+CENTRING, BINARY_CENTRING = 0.7, 0.0
 
 # Reordering sums is safe; assuming finite values is not, since divergences are found by them.
 compiled = njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract", "arcp"})
@@ -38,6 +38,19 @@ class Records(NamedTuple):
     left: np.ndarray  # empty unless the model is joint; -1 at the final visit
     n_cutpoints: int
     n_subjects: int
+    prior_means: np.ndarray  # of the coefficients
+    prior_sds: np.ndarray
+    centring: float
+
+
+class Mass(NamedTuple):
+    """A mass matrix in which each subject's effects are linked only to the other parameters."""
+
+    root: np.ndarray  # position; zero but at the effects
+    inverse: np.ndarray
+    shared: np.ndarray  # the positions of the other parameters
+    links: np.ndarray  # shared, position: their momenta, from standard normals
+    lift: np.ndarray  # shared, position: the inverse mass is diag(inverse) + lift.T @ lift
 
 
 def sample(model, table, categories, rng):
@@ -51,21 +64,24 @@ def sample(model, table, categories, rng):
         left=np.array(table.left if model.joint else [], dtype=np.int64),
         n_cutpoints=categories - 1,
         n_subjects=len(labels),
+        prior_means=np.array([model.prior(term)[0] for term in model.terms]),
+        prior_sds=np.array([model.prior(term)[1] for term in model.terms]),
+        centring=CENTRING if categories > 2 else BINARY_CENTRING,
     )
     starts, mass, step = warm_up(records, rng)
-    chains = [run_chain(q, records, *mass, step, DRAWS * THIN, False, rng)[0] for q in starts]
+    chains = [run_chain(q, records, mass, step, DRAWS * THIN, False, rng)[0] for q in starts]
     return name_variables(np.stack(chains)[:, THIN - 1 :: THIN], model, records)
 
 
 def warm_up(records, rng):
-    """Return the chains' starting positions, a dense mass matrix and a step size."""
+    """Return the chains' starting positions, a mass matrix and a step size."""
     q = initial_position(records, rng)
-    mass, step = factor_mass(np.diag(np.abs(np.diag(curvature(q[None], records))))), 0.1
+    mass, step = mass_at(q[None], records, linked=False), 0.1
     for length in WARMUP_WINDOWS:
-        positions, step = run_chain(q, records, *mass, step, length, True, rng)
+        positions, step = run_chain(q, records, mass, step, length, True, rng)
         q = positions[-1]
-        mass = factor_mass(curvature(positions[length // 2 :: length // 10], records))
-    positions, step = run_chain(q, records, *mass, step, 50 * CHAINS, True, rng)
+        mass = mass_at(positions[length // 2 :: length // 10], records, linked=True)
+    positions, step = run_chain(q, records, mass, step, 50 * CHAINS, True, rng)
     return positions[49::50], mass, step
 
 
@@ -78,11 +94,24 @@ def initial_position(records, rng):
     return q
 
 
-def factor_mass(hessian):
-    """Return a square root and the inverse of the Hessian, made positive definite."""
-    values, vectors = np.linalg.eigh((hessian + hessian.T) / 2)
-    values = np.maximum(np.abs(values), 0.5)
-    return np.ascontiguousarray(vectors * np.sqrt(values)), (vectors / values) @ vectors.T
+def mass_at(positions, records, linked):
+    """Return the negative Hessian as a `Mass`, made positive definite."""
+    size, first_b = positions.shape[1], records.n_cutpoints + len(records.terms) + 1
+    starts = [first_b, size - records.n_subjects] if records.dose.size else [first_b]
+    effects = np.array([np.isin(range(size), s + np.arange(records.n_subjects)) for s in starts])
+    shared = np.flatnonzero(~effects.any(axis=0))
+    units = (shared[:, None] == np.arange(size)).astype(float)
+    # Subjects do not interact, so one step in all of their effects gives the diagonal.
+    diagonal = (np.abs(curvature(positions, records, 1.0 * effects)).clip(0.5) * effects).sum(0)
+    inverse = effects.any(axis=0) / diagonal.clip(0.5)
+    rows = curvature(positions, records, units) * (1 if linked else units)
+
+    rest = rows[:, shared] - (rows * inverse) @ rows.T
+    values, vectors = np.linalg.eigh((rest + rest.T) / 2)
+    roots = np.sqrt(np.abs(values).clip(0.5))
+    links = rows * np.sqrt(inverse) + (vectors * roots) @ units
+    lift = (vectors / roots).T @ (units - rows * inverse)
+    return Mass(np.sqrt(diagonal), inverse, shared, links, lift)
 
 
 def name_variables(positions, model, records):
@@ -91,7 +120,7 @@ def name_variables(positions, model, records):
     draws = dict(zip(model.coefficients, np.moveaxis(beta, -1, 0), strict=True))
     draws["cutpoints"] = np.concatenate([first, np.exp(log_gaps)], axis=-1).cumsum(axis=-1)
     draws["sd_b"] = np.exp(intercepts[..., 0])
-    draws["b"] = intercepts[..., 1:] * np.exp((1 - CENTRING) * intercepts[..., :1])
+    draws["b"] = intercepts[..., 1:] * np.exp((1 - records.centring) * intercepts[..., :1])
     if model.joint:
         draws["hazard"] = curve
     if model.emax:
@@ -101,24 +130,26 @@ def name_variables(positions, model, records):
 
 
 @compiled
-def run_chain(q, records, mass_root, inverse_mass, step, length, adapt, rng):
+def run_chain(q, records, mass, step, length, adapt, rng):
     """Return `length` positions and the step size, which is tuned if `adapt`."""
     positions = np.empty((length, q.size))
     logp, gradient = log_density(q, records)
     # A quarter turn suits a near-normal posterior; the Emax curve's has a long, bent ridge.
     longest = 8.0 if records.dose.size else 2.4
     for i in range(length):
-        momentum = mass_root @ rng.standard_normal(q.size)
-        energy = 0.5 * momentum @ (inverse_mass @ momentum) - logp
+        normal = rng.standard_normal(q.size)
+        momentum = mass.root * normal
+        momentum[mass.shared] = mass.links @ normal
+        energy = 0.5 * momentum @ velocity(mass, momentum) - logp
         jittered = step * rng.uniform(0.6, 1.2)  # short steps get through narrow regions
         steps = min(MAX_STEPS, int(rng.uniform(1.2, longest) / jittered) + 1)
         new_q, new_logp, new_gradient = q.copy(), logp, gradient
         for _ in range(steps):
             momentum += 0.5 * jittered * new_gradient
-            new_q += jittered * (inverse_mass @ momentum)
+            new_q += jittered * velocity(mass, momentum)
             new_logp, new_gradient = log_density(new_q, records)
             momentum += 0.5 * jittered * new_gradient
-        error = 0.5 * momentum @ (inverse_mass @ momentum) - new_logp - energy
+        error = 0.5 * momentum @ velocity(mass, momentum) - new_logp - energy
         acceptance = np.exp(-max(error, 0.0)) if np.isfinite(error) else 0.0
         if rng.random() < acceptance:
             q, logp, gradient = new_q, new_logp, new_gradient
@@ -129,17 +160,19 @@ def run_chain(q, records, mass_root, inverse_mass, step, length, adapt, rng):
 
 
 @compiled
-def curvature(positions, records):
-    """Average the negative Hessian of the log density over positions, by finite differences."""
-    size, delta = positions.shape[1], 1e-5
-    total = np.zeros((size, size))
+def velocity(mass, momentum):
+    return mass.inverse * momentum + (mass.lift @ momentum) @ mass.lift
+
+
+@compiled
+def curvature(positions, records, directions):
+    """Average the negative Hessian times each direction over positions, by finite differences."""
+    total, delta = np.zeros(directions.shape), 1e-5
     for position in positions:
         q = position.copy()
         gradient = log_density(q, records)[1]
-        for j in range(size):
-            q[j] += delta
-            total[j] += (gradient - log_density(q, records)[1]) / delta
-            q[j] = position[j]
+        for j, direction in enumerate(directions):
+            total[j] += (gradient - log_density(q + delta * direction, records)[1]) / delta
     return total / len(positions)
 
 
@@ -154,7 +187,7 @@ def log_density(q, records):
     beta, gradient = q[at_beta:at_b], np.zeros(q.size)
 
     eta = beta @ records.terms
-    b = q[at_b + 1 : at_emax] * np.exp((1 - CENTRING) * q[at_b])
+    b = q[at_b + 1 : at_emax] * np.exp((1 - records.centring) * q[at_b])
     for i in range(eta.size):
         eta[i] += b[subject[i]]
     share = np.empty(dose.size)  # of the maximal effect
@@ -165,12 +198,13 @@ def log_density(q, records):
             eta[i] += q[at_emax] * share[i]
 
     logp, d_eta = ordinal_density(q[:at_beta], eta, records.y, gradient[:at_beta])
-    logp -= 0.5 * (beta @ beta) / LOCATION_PRIOR_SD**2
-    gradient[at_beta:at_b] = records.terms @ d_eta - beta / LOCATION_PRIOR_SD**2
+    from_prior = (beta - records.prior_means) / records.prior_sds
+    logp -= 0.5 * (from_prior @ from_prior)
+    gradient[at_beta:at_b] = records.terms @ d_eta - from_prior / records.prior_sds
     d_b = sum_by_subject(d_eta, records)
     if records.left.size:
         logp += hazard_density(q[at_emax:], b, records, d_b, gradient[at_emax:])
-    logp += intercept_prior(q[at_b:at_emax], d_b, gradient[at_b:at_emax])
+    logp += intercept_prior(q[at_b:at_emax], records.centring, d_b, gradient[at_b:at_emax])
     if dose.size:
         d_u = sum_by_subject(-q[at_emax] * d_eta * share * (1 - share), records)
         logp += curve_prior(q[at_emax:], d_eta @ share, d_u, gradient[at_emax:])
@@ -226,18 +260,18 @@ def hazard_density(block, b, records, d_b, gradient):
 
 
 @compiled
-def intercept_prior(block, d_b, gradient):
+def intercept_prior(block, centring, d_b, gradient):
     """Return the log prior of `block`, log sd_b and the raw b, and write its whole gradient.
 
     `d_b` is the derivative of the log likelihood in b.
     """
     log_sd, raw = block[0], block[1:]
-    scale, precision = np.exp((1 - CENTRING) * log_sd), np.exp(-2 * CENTRING * log_sd)
+    scale, precision = np.exp((1 - centring) * log_sd), np.exp(-2 * centring * log_sd)
     squares, sd_square = precision * (raw @ raw), (np.exp(log_sd) / SD_B_PRIOR_SCALE) ** 2
-    gradient[0] = (1 - CENTRING) * scale * (d_b @ raw)
-    gradient[0] += CENTRING * (squares - raw.size) + 1 - sd_square
+    gradient[0] = (1 - centring) * scale * (d_b @ raw)
+    gradient[0] += centring * (squares - raw.size) + 1 - sd_square
     gradient[1:] = scale * d_b - precision * raw
-    return (1 - CENTRING * raw.size) * log_sd - 0.5 * (squares + sd_square)
+    return (1 - centring * raw.size) * log_sd - 0.5 * (squares + sd_square)
 
 
 @compiled

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
 from ordcheck._typing import Container, Seed, as_names
-from ordcheck.checks.run import levels_within_reach, run_every_test
+from ordcheck.checks.beside import levels_within_reach, with_population_row
+from ordcheck.checks.parameters import convergence_of
+from ordcheck.checks.run import decide
 from ordcheck.checks.verdict import Verdict
 from ordcheck.diagnostics.analysis import Analysis, Options
 from ordcheck.fit import Fit
@@ -115,6 +117,14 @@ def check(
     """
     alpha, ci_prob = probability("alpha", alpha), probability("ci_prob", ci_prob)
     analysis = Analysis.of(fit, options)
-    tested = run_every_test(analysis, as_names(by), alpha, options.get("num_samples"), random_seed)
-    levels = levels_within_reach(analysis, ci_prob)
-    return Report(tested.table, levels, alpha, tested.level, tested.notes, analysis.fit)
+    decided = decide(analysis, as_names(by), alpha, all_draws=bool(options.get("num_samples")))
+    return Report(
+        table=with_population_row(decided, analysis, alpha, random_seed),
+        causes=decided.causes,
+        levels=levels_within_reach(analysis, ci_prob),
+        alpha=alpha,
+        level=decided.level,
+        notes=decided.notes,
+        convergence=convergence_of(analysis.fit),
+        fit=analysis.fit,
+    )

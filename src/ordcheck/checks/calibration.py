@@ -6,14 +6,18 @@ import numpy as np
 
 from ordcheck._typing import Array
 from ordcheck.checks.cell_findings import event, points
-from ordcheck.checks.residual_tests import BlockResiduals, ResidualTest
+from ordcheck.checks.predicted import AtCutpoints, Predicted, tested_cutpoints
+from ordcheck.checks.residual_tests import ResidualTest
 from ordcheck.checks.results import Finding, Hypothesis
+from ordcheck.diagnostics.calibration import DEFAULT_PREDICTION_BINS
 from ordcheck.model.records import Records
+from ordcheck.stats.binning import cell_totals, prediction_bins
+from ordcheck.stats.residuals import at_or_below
 
-_BANDS = 10  # of predicted probability, for saying where the misfit is
 _LEAST_VARIANCE = 4  # like the five expected events that a chi-square test asks of a cell
-# Features that move with the parameters bias a sum by about one record, at any sample size.
-_SLACK = 2
+# By Stein's identity, weights that move with the draws bias a sum by their slope in the log odds
+# for each parameter. This is the slope of a typical probability.
+_BIAS_PER_PARAMETER = 0.2
 
 
 def _bins(predicted: Array) -> Array:
@@ -25,36 +29,46 @@ def _bins(predicted: Array) -> Array:
     return np.stack([rest**2, 4 * rest * predicted, predicted**2])
 
 
-def calibration_tests(records: Records) -> Iterator[ResidualTest]:
-    """Yield a test for each cutpoint."""
-    return (_test(records, k) for k in range(len(records.categories) - 1))
+def calibration_tests(records: Records, n_moving: int) -> Iterator[ResidualTest]:
+    """Yield a test for each cutpoint, given how many parameters move its weights between draws."""
+    slack = (_BIAS_PER_PARAMETER * n_moving) ** 2
+    return (_test(records, k, slack) for k in tested_cutpoints(records))
 
 
-def _test(records: Records, k: int) -> ResidualTest:
-    def totals_by_band(residuals: BlockResiduals, _features: Array) -> Array:
-        """Return the counts, predictions and residuals, (draw, 3, band)."""
-        predicted = residuals.predicted[k]
-        band = np.minimum(predicted * _BANDS, _BANDS - 1).astype(np.intp)
-        cell = (band + _BANDS * np.arange(len(band))[:, None]).ravel()
-        terms = None, predicted.ravel(), residuals.cumulative[k].ravel()
-        sums = [np.bincount(cell, x, _BANDS * len(band)).reshape(-1, _BANDS) for x in terms]
-        return np.stack(sums, axis=1)
+def _test(records: Records, k: int, slack: float) -> ResidualTest:
+    outcomes = at_or_below(range(len(records.categories)), [k])
 
-    def describe(totals: Array) -> Finding:
-        counts, predicted, residual = totals
-        mean, gap = predicted / counts.clip(1e-9), residual / counts.clip(1e-9)
-        worst = (np.abs(residual) / np.sqrt(counts * mean * (1 - mean) + 1)).argmax()
-        stratum = f"predictions of {100 * worst // _BANDS}% to {100 * (worst + 1) // _BANDS}%"
-        text = f"{event(records, k)} is {points(gap[worst])} frequent than predicted"
-        region = {"predicted": (mean[worst], mean[worst])}
-        return Finding(f"among {stratum}, {text}", records.categories[k], stratum, region)
+    def means_by_bin(predicted: Predicted) -> Array:
+        """Return whether a bin is filled, and its count, prediction and gap, as it is plotted."""
+        cumulative = predicted.cumulative[k, ..., None]
+        bins = prediction_bins(cumulative, DEFAULT_PREDICTION_BINS)
+        counts, expected, (seen,) = cell_totals(
+            bins, DEFAULT_PREDICTION_BINS, cumulative, outcomes, [predicted.y]
+        )
+        means = expected / counts.clip(1), (seen - expected) / counts.clip(1)
+        return np.concatenate([counts > 0, counts, *means], axis=1)
+
+    def describe(means: Array, _sums: Array) -> Finding:
+        counts, predicted, gap = means[1], *means[2:] / means[0].clip(1e-9)
+        z = counts * np.abs(gap) / np.sqrt(counts * predicted * (1 - predicted) + 1)
+        worst = z.argmax()
+        stratum = f"predictions near {predicted[worst]:.0%}"
+        return Finding(
+            f"among {stratum}, {event(records, k)} is {points(gap[worst])} frequent than predicted",
+            cause="calibration",
+            advice="Try another link, or let the predictor act differently at this cutpoint.",
+            cutpoint=records.categories[k],
+            stratum=stratum,
+            region={"predicted": (predicted[worst], predicted[worst])},
+            gap=gap[worst],
+        )
 
     return ResidualTest(
         hypothesis=Hypothesis("calibration", "calibration", event(records, k), weight=1),
-        residual=range(k, k + 1),
-        features=lambda residuals: _bins(residuals.predicted[k]),
+        residual=AtCutpoints((k,)),
+        features=lambda predicted: _bins(predicted.cumulative[k]),
         least_variance=_LEAST_VARIANCE,
-        slack=_SLACK,
-        locate=totals_by_band,
+        slack=slack,
+        locate=means_by_bin,
         describe=describe,
     )

@@ -5,38 +5,47 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from ordcheck._typing import Array
-from ordcheck.checks.cell_findings import event, points
-from ordcheck.checks.covariates import time_variable, unlearnt
-from ordcheck.checks.residual_tests import BlockResiduals, ResidualTest
+from ordcheck.checks.predicted import Predicted, location
+from ordcheck.checks.residual_tests import ResidualTest
 from ordcheck.checks.results import Finding, Hypothesis
+from ordcheck.checks.variables import Variable, unlearnt
+from ordcheck.diagnostics.pairs import correlations
 from ordcheck.model.records import Records
 from ordcheck.stats.visits import Visits
 
-_SLOPE_OR_SERIAL = "a missing random slope or serial correlation"
 _LEAST_VARIANCE = 0.2  # a product of two location residuals has a variance of up to 1/9
-_NO_EFFECT = "a missing effect for the subject"
+_SERIAL = (
+    "serial correlation",
+    "Add the previous response to the predictor, or effects that are correlated in time.",
+)
+_NO_EFFECT = "subject effect", "Add a random effect for each subject."
+_TOO_STRONG = (
+    "too much dependence",
+    "Let the dependence weaken or turn negative, as with a term in the previous response.",
+)
 
 
 def dependence_tests(records: Records, visits: Visits, has_effects: bool) -> Iterator[ResidualTest]:
     """Yield the tests of correlation with the last visit, and of subjects' own trends."""
-    clock = unlearnt(time_variable(records).trend, visits)[0]
+    name = str(records.time)
+    clock = unlearnt(Variable.of(records, name).trend, visits)[0]
     reach = np.sqrt(visits.earlier(clock**2).max().clip(1e-12))
 
-    def last_visit(residuals: BlockResiduals) -> Array:
-        return visits.lagged(residuals.location)
+    def last_visit(predicted: Predicted) -> Array:
+        return visits.lagged(predicted.location)
 
-    def own_trend(residuals: BlockResiduals) -> Array:
-        return clock * visits.earlier(clock * residuals.location) / reach
+    def own_trend(predicted: Predicted) -> Array:
+        return clock * visits.earlier(clock * predicted.location) / reach
 
-    name, cause = str(records.time), _SLOPE_OR_SERIAL if has_effects else _NO_EFFECT
     if visits.rank.max() >= 1:
-        hypothesis = Hypothesis("serial dependence", "dependence", name, weight=1)
-        after = "after a response above its prediction"
-        yield _test(records, visits, hypothesis, last_visit, after, "at the next visit", cause)
+        hypothesis = Hypothesis("serial dependence", "dependence", name, weight=2)
+        remedy = _SERIAL if has_effects else _NO_EFFECT
+        yield _test(visits, hypothesis, last_visit, "those of the visit before", remedy)
     if visits.rank.max() >= 2:
-        hypothesis = Hypothesis("serial dependence of trends", "dependence", name, weight=0.5)
-        after = "where a subject's own trend so far points above the prediction"
-        yield _test(records, visits, hypothesis, own_trend, after, "at the next visit", cause)
+        hypothesis = Hypothesis("serial dependence of trends", "dependence", name, weight=1)
+        slope = "random slope", f"Give each subject its own slope in {name}, or its own rate."
+        remedy = slope if has_effects else _NO_EFFECT
+        yield _test(visits, hypothesis, own_trend, "the subject's own trend so far", remedy)
 
 
 def exchangeable_test(records: Records, record_rank: Array) -> ResidualTest:
@@ -48,48 +57,36 @@ def exchangeable_test(records: Records, record_rank: Array) -> ResidualTest:
     visits = Visits(records.subject, order.astype(float))
     reach = np.sqrt(visits.rank.max())
 
-    def others(residuals: BlockResiduals) -> Array:
-        return visits.earlier(residuals.location) / reach
+    def others(predicted: Predicted) -> Array:
+        return visits.earlier(predicted.location) / reach
 
     hypothesis = Hypothesis(
         "dependence within subjects", "dependence", str(records.subjects.name), weight=1
     )
-    where = "where a subject's other responses are above their predictions"
-    return _test(records, visits, hypothesis, others, where, "in its remaining ones", _NO_EFFECT)
+    return _test(visits, hypothesis, others, "the subject's other residuals", _NO_EFFECT)
 
 
 def _test(
-    records: Records,
     visits: Visits,
     hypothesis: Hypothesis,
-    past: Callable[[BlockResiduals], Array],
-    when: str,
-    then: str,
-    cause: str,
+    past: Callable[[Predicted], Array],
+    name: str,
+    remedy: tuple[str, str],
 ) -> ResidualTest:
-    pairs = np.count_nonzero(visits.rank)
+    def correlation(predicted: Predicted) -> Array:
+        now, before = predicted.location * (visits.rank > 0), past(predicted)
+        return correlations(np.sum([now * before, now**2, before**2], axis=-1))
 
-    def by_sign_of_past(residuals: BlockResiduals, features: Array) -> Array:
-        return np.einsum("di,kdi->dk", np.sign(features[0]), residuals.cumulative)
-
-    def describe(sums: Array) -> Finding:
-        k = int(np.abs(sums).argmax())
-        advice = (
-            f"within-subject dependence is stronger than modelled, as with {cause}"
-            if sums[k] < 0
-            else "within-subject dependence is weaker than modelled"
-        )
-        text = (
-            f"{when}, {event(records, k)} is {points(sums[k] / pairs)} frequent than predicted "
-            f"{then}, and the reverse where it is below"
-        )
-        return Finding(text, records.categories[k], advice=advice)
+    def describe(found: Array, sums: Array) -> Finding:
+        cause, advice = remedy if sums[0] > 0 else _TOO_STRONG
+        text = f"residuals have a correlation of {found:.2f} with {name}, where none is expected"
+        return Finding(text, cause, advice)
 
     return ResidualTest(
         hypothesis=hypothesis,
-        residual="location",
-        features=lambda residuals: past(residuals)[None],
+        residual=location,
+        features=lambda predicted: past(predicted)[None],
         least_variance=_LEAST_VARIANCE,
-        locate=by_sign_of_past,
+        locate=correlation,
         describe=describe,
     )

@@ -1,72 +1,130 @@
-"""Tests of the shape of the effects' distribution."""
+"""Tests of the shape of the effects' distribution.
+
+Each asks whether the standardised effects have more of a wave than a normal has. Waves answer to
+skew and to tails or modes, as third and fourth powers do, but one outlying subject cannot carry
+them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
-from scipy import special
 
 from ordcheck._typing import Array
-from ordcheck.checks.cell_findings import points
+from ordcheck.checks.alternatives import STEP, Alternatives
+from ordcheck.checks.residual_tests import ResidualTest
 from ordcheck.checks.results import Finding, Hypothesis, TestResult
 from ordcheck.diagnostics.analysis import Analysis
 from ordcheck.diagnostics.effects import standardised_effects
+from ordcheck.fit import Fit
 from ordcheck.model.draws import Block
+from ordcheck.model.expressions import apply, latent
+from ordcheck.model.partitions import count
+from ordcheck.model.population import Effect, LatentVariable
 from ordcheck.prediction import quadrature
 from ordcheck.stats.reference import chi_square
 
-_FREQUENCY = 1.7  # per SD: puts the even wave's troughs at 1.5 SDs, between centre and tails
+_ODD_FREQUENCY, _EVEN_FREQUENCY = 1.7, 2.5  # per SD; the even wave has its troughs at 1.25 SDs
 _FARTHEST = 4  # SDs; the corrections to the waves would grow without bound
-_CENTRE = 0.5  # SDs from zero, for saying how the distribution differs
 _LEAST_SUBJECTS = 15  # for a sum over subjects to be near normal
 
 
-def _waves(z: Array) -> Array:
-    """Return an odd and an even wave, less what a normal's mean and variance explain of them.
-
-    They answer to skew and to tails or modes, as third and fourth powers do, but one outlying
-    subject cannot carry them.
-    """
-    z, w = z.clip(-_FARTHEST, _FARTHEST), _FREQUENCY
-    damping = np.exp(-(w**2) / 2)
-    odd = np.sin(w * z) - w * damping * z
-    even = np.cos(w * z) - damping * (1 - w**2 * (z**2 - 1) / 2)
-    return np.stack([odd, even], axis=-1)
+def _odd(z: Array) -> Array:
+    """Return a wave that is high for a skew to the left, less what the mean explains of it."""
+    z, w = z.clip(-_FARTHEST, _FARTHEST), _ODD_FREQUENCY
+    return np.sin(w * z) - w * np.exp(-(w**2) / 2) * z
 
 
-def effect_results(analysis: Analysis) -> list[TestResult]:
-    """Test each effect for skew, and for heavy tails or two modes."""
-    fit, standardised = analysis.fit, standardised_effects(analysis.fit)
-    if not fit.effects:
+def _even(z: Array) -> Array:
+    """Return a wave that is low for two modes, less what the variance explains of it."""
+    z, w = z.clip(-_FARTHEST, _FARTHEST), _EVEN_FREQUENCY
+    return np.cos(w * z) - np.exp(-(w**2) / 2) * (1 - w**2 * (z**2 - 1) / 2)
+
+
+def _skew(name: str, is_high: bool) -> Finding:
+    return Finding(
+        f"the subjects' values of {name} are skewed to the {'left' if is_high else 'right'}",
+        cause=f"distribution of {name}",
+        advice=f"Give {name} a skewed distribution, or look for a covariate of the subjects.",
+    )
+
+
+def _modes(name: str, is_high: bool) -> Finding:
+    if is_high:
+        text, advice = "have a sharper peak and heavier tails", f"Give {name} a Student-t distribution."
+    else:
+        text = "lie further to either side of the centre, as with two modes,"
+        advice = f"Look for a covariate that splits the subjects, or make {name} a mixture of two."
+    text = f"the subjects' values of {name} {text} than modelled"
+    return Finding(text, cause=f"distribution of {name}", advice=advice)
+
+
+@dataclass(frozen=True)
+class _Shape:
+    """A way in which an effect's distribution may differ."""
+
+    check: str
+    weight: float
+    wave: Callable[[Array], Array]
+    describe: Callable[[str, bool], Finding]
+
+    def hypothesis(self, effect: Effect) -> Hypothesis:
+        return Hypothesis(self.check, "effects", effect.name, self.weight)
+
+    def density_ratio(self, z: Array) -> Array:
+        return 1 + STEP * self.wave(z)
+
+
+_SHAPES = _Shape("distribution of effects", 3, _even, _modes), _Shape("skew of effects", 1, _odd, _skew)
+
+
+def effect_tests(fit: Fit, alternatives: Alternatives) -> Iterator[ResidualTest]:
+    """Yield score tests, which take each wave's expectation given the subject's records."""
+    population, subject = fit.population, fit.records.subject
+    if not population:
+        return
+    numbers = {x.effect: i for i, x in enumerate(population.latents) if not x.per_occasion}
+    for effect in fit.effects:
+        if effect.fitted not in numbers or count(subject[effect.applies]) < _LEAST_SUBJECTS:
+            continue
+        for shape in _SHAPES:
+            # The probability of a class weights the nodes, so one class can carry any weight.
+            ratio = apply(shape.density_ratio, latent(numbers[effect.fitted]))
+            bent = replace(population, latents=(*population.latents, LatentVariable(classes=(ratio,))))
+            describe = partial(shape.describe, effect.name)
+            yield from alternatives.tests(bent, shape.hypothesis(effect), describe)
+
+
+def drawn_effect_results(analysis: Analysis, tested: Sequence[Hypothesis]) -> list[TestResult]:
+    """Test what has no score test on the drawn effects, whose own noise costs power."""
+    effects = analysis.fit.effects
+    wanted = [
+        (i, shape)
+        for i, effect in enumerate(effects)
+        for shape in _SHAPES
+        if shape.hypothesis(effect) not in tested
+    ]
+    if not wanted:
         return []
+    standardised = standardised_effects(analysis.fit)
 
     def block_sums(block: Block) -> list[Array]:
         z = standardised(block)
-        counts = np.stack([z < 0, np.abs(z) < _CENTRE, ~np.isnan(z)], axis=-1).sum(axis=1)
-        return [np.nansum(_waves(z), axis=1), counts]
+        sums = [np.nansum(shape.wave(z[..., i]), axis=1) for i, shape in wanted]
+        return [np.stack(sums, axis=1), (~np.isnan(z)).sum(axis=1)]
 
-    totals, counts = analysis.collect(block_sums, len(fit.records), "effects")
-    normal = quadrature.trapezoid(0.05, 281)  # out to 7 SDs
-    variances = np.exp(normal.log_weights) @ _waves(normal.nodes[0]) ** 2
-    results = []
-    for i, effect in enumerate(fit.effects):
-        below, central, size = counts[:, i].mean(axis=0)
-        used = slice(2 if size >= _LEAST_SUBJECTS else 0)
-        v_rep = np.diag(size * variances[used])  # subjects are independent, and so are the waves
-        tested = chi_square(analysis.by_chain(totals[:, i, used]), v_rep, external=False)
-        odd, even = totals[:, i].mean(axis=0) ** 2 / variances
-        finding = _describe(effect.name, bool(odd >= even), below / size, central / size)
-        hypothesis = Hypothesis("distribution of effects", "effects", effect.name, weight=1)
-        results.append(TestResult(hypothesis, "conditional", tested, finding))
+    totals, sizes = analysis.collect(block_sums, len(analysis.fit.records), "effects")
+    normal, results = quadrature.trapezoid(0.05, 281), []  # out to 7 SDs
+    for (i, shape), sums in zip(wanted, totals.T, strict=True):
+        size = sizes[:, i].mean()
+        is_enough = bool(size >= _LEAST_SUBJECTS)
+        variance = size * np.exp(normal.log_weights) @ shape.wave(normal.nodes[0]) ** 2
+        v_rep = np.array([[variance * is_enough]])
+        result = chi_square(analysis.by_chain(sums[:, None]), v_rep, external=False)
+        finding = shape.describe(effects[i].name, bool(sums.mean() > 0))
+        hypothesis = shape.hypothesis(effects[i])
+        results.append(TestResult(hypothesis, "conditional", result, finding, is_enough))
     return results
-
-
-def _describe(name: str, skewed: bool, below: float, central: float) -> Finding:
-    if skewed:
-        where, gap = "below the centre", below - 0.5
-        advice = f"its distribution is skewed to the {'right' if gap > 0 else 'left'}"
-    else:
-        where, gap = f"within {_CENTRE} SD of the centre", central - special.erf(_CENTRE / 2**0.5)
-        advice = (
-            f"its distribution has {'heavier tails' if gap > 0 else 'lighter tails or two modes'}"
-        )
-    return Finding(
-        f"values of {name} {where} are {points(gap)} frequent than predicted", advice=advice
-    )

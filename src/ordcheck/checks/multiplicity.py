@@ -2,47 +2,77 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
-
-import numpy as np
+from dataclasses import dataclass
 
 from ordcheck.checks.results import Hypothesis, TestResult
 
-# More goes to the faults that are common and hard to see. The shares were set by simulation; see
-# docs/error-rates.md.
+# More goes to the faults that are common and hard to see; see docs/error-rates.md.
 _SHARES = {
-    "calibration": 0.10,
-    "time": 0.22,
-    "covariate": 0.14,
-    "proportional odds": 0.32,
-    "dependence": 0.14,
-    "effects": 0.08,
+    "prior": 0.03,
+    "calibration": 0.04,
+    "link": 0.10,
+    "time": 0.10,
+    "over time": 0.05,
+    "covariate": 0.05,
+    "proportional odds": 0.24,
+    "dependence": 0.12,
+    "transitions": 0.03,
+    "effects": 0.09,
 }
+_BY = 1 - sum(_SHARES.values())
+"""Set aside for the columns in `by=`, so that naming any changes no other p-value."""
 
 
-def shares_of_alpha(results: Sequence[TestResult]) -> list[float]:
-    """Share alpha among the kinds of test, and then within each by the hypotheses' weights.
+@dataclass(frozen=True)
+class Adjusted:
+    """A test with its share of alpha; p-values are 1 - (1 - raw)^(1 / share), after Sidak."""
+
+    result: TestResult
+    share: float
+
+    def pvalue_at(self, statistic: float) -> float:
+        """Return the p-value that another statistic would have."""
+        raw = math.exp(self.result.chi_square.distribution.log_pvalue(statistic))
+        return -math.expm1(math.log1p(-raw) / self.share) if raw < 1 else 1.0
+
+    @property
+    def pvalue(self) -> float:
+        """The adjusted p-value."""
+        return self.pvalue_at(self.result.chi_square.statistic)
+
+    @property
+    def mcse(self) -> float:
+        """Its Monte Carlo error."""
+        statistic, error = self.result.chi_square.statistic, self.result.chi_square.error
+        return (self.pvalue_at(statistic - error) - self.pvalue_at(statistic + error)) / 2
+
+    @property
+    def strength(self) -> float:
+        """Minus the log of a small p-value, which still ranks those that underflow."""
+        return math.log(self.share) - self.result.chi_square.log_pvalue
+
+
+def share_alpha(results: Sequence[TestResult]) -> list[Adjusted]:
+    """Share alpha among the families of tests, and then within each by the hypotheses' weights.
 
     A test without power takes nothing from the others; its p-value is 1 at any share.
     """
-    kind_weights = defaultdict[str, float](float)
+
+    def family(hypothesis: Hypothesis) -> str:
+        return hypothesis.family or hypothesis.kind
+
+    weights = defaultdict[str, float](float)
     for result in results:
         if result.chi_square.df:
-            kind_weights[result.hypothesis.kind] += result.hypothesis.weight
-    all_kinds = sum(_SHARES[kind] for kind in kind_weights)
+            weights[family(result.hypothesis)] += result.hypothesis.weight
+    claimed = sum(_SHARES.get(name, 0) for name in weights)
 
     def share(hypothesis: Hypothesis) -> float:
-        of_kind = _SHARES[hypothesis.kind] / all_kinds
-        return of_kind * hypothesis.weight / kind_weights[hypothesis.kind]
+        name = family(hypothesis)
+        of_family = _BY if name == "by" else (1 - _BY) * _SHARES[name] / claimed
+        return of_family * hypothesis.weight / weights[name]
 
-    return [share(result.hypothesis) if result.chi_square.df else 1.0 for result in results]
-
-
-def sidak(raw: float, raw_mcse: float, share: float) -> tuple[float, float]:
-    """Return the adjusted p-value 1 - (1 - raw)^(1 / share), and its Monte Carlo error."""
-    if raw >= 1:
-        return 1.0, 0.0
-    pvalue = float(-np.expm1(np.log1p(-raw) / share))
-    derivative = (1 - pvalue) / (1 - raw) / share
-    return pvalue, derivative * raw_mcse
+    return [Adjusted(x, share(x.hypothesis) if x.chi_square.df else 1.0) for x in results]

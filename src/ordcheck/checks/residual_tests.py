@@ -1,76 +1,36 @@
-"""A test as weighted sums of residuals, and running many in one pass over the draws.
+"""A test as weighted sums of residuals, and measuring many in one pass over the draws.
 
-`run_tests` takes three steps: the sums at every draw; V_rep, their covariance under the model; and
-`chi_square`, which turns the two into a p-value.
+`measure` takes four steps: it projects the model's own scores out of each test's sums; takes what
+is left at every draw; removes its bias; and finds V_rep, its covariance under the model. Without a
+`Centre` there are no scores, and each draw supplies its own weights.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
-from typing import Literal
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
 from ordcheck._typing import Array
+from ordcheck.checks.centre import Centre
+from ordcheck.checks.predicted import Predicted, Residual
 from ordcheck.checks.results import Finding, Hypothesis, TestResult
 from ordcheck.diagnostics.analysis import Analysis
 from ordcheck.diagnostics.covariance import replicate_covariances
 from ordcheck.model.draws import Block
 from ordcheck.prediction.probabilities import Level, Prediction
 from ordcheck.prediction.randomness import Randomness
-from ordcheck.stats.reference import chi_square
-from ordcheck.stats.residual_sums import (
-    CumulativeResiduals,
-    FeatureWeights,
-    Residuals,
-    ResidualSums,
-    TabulatedResiduals,
-)
-from ordcheck.stats.residuals import at_or_below, location_and_spread
+from ordcheck.stats.reference import LEAST_KEPT_SHARE, chi_square
+from ordcheck.stats.table_sums import EfficientSums, TableSums, unbent, weigh
 
-Residual = Literal["location", "spread"] | range
-"""Which residual a test adds up: one of `location_and_spread`, or those at some cutpoints."""
+_RECORDS_FOR_MOMENTS = 15_000  # over all draws; the sums' moments change little between those
 
 
-class BlockResiduals:
-    """The residuals that tests use, at one block of draws; each is computed once."""
-
-    def __init__(self, prediction: Prediction) -> None:
-        self._prediction = prediction
-        self.predicted = np.ascontiguousarray(np.moveaxis(prediction.cumulative, -1, 0))
-        """P(Y <= k), (cutpoint, draw, record)."""
-        location, spread = location_and_spread(self.predicted)
-        self._by_category = {"location": location, "spread": spread}
-
-        self.location, self.spread = _take(location, prediction.y), _take(spread, prediction.y)
-        """Of the observed responses, (draw, record)."""
-        below = at_or_below(prediction.y, range(len(self.predicted))).T
-        self.cumulative = below[:, None] - self.predicted
-        """I(y <= k) - P(Y <= k), (cutpoint, draw, record)."""
-
-    def observed(self, residual: Residual) -> Array:
-        """Return one of those, as (draw, record, column)."""
-        if isinstance(residual, range):
-            return np.moveaxis(self.cumulative[residual.start : residual.stop], 0, -1)
-        return (self.location if residual == "location" else self.spread)[..., None]
-
-    def under_the_model(self, residual: Residual) -> Residuals:
-        """Return a residual as a function of any responses, which is what V_rep needs."""
-        if isinstance(residual, range):
-            predicted = np.moveaxis(self.predicted[residual.start : residual.stop], 0, -1)
-            return CumulativeResiduals(predicted, residual)
-        look_up = partial(_take, self._by_category[residual])
-        return TabulatedResiduals(look_up, self._prediction.cumulative)
-
-
-def _take(by_category: Array, y: Array) -> Array:
-    """Return the entries of (category, draw, record) at some responses."""
-    if not y.ndim:
-        return by_category[y]
-    size = by_category[0].size
-    return by_category.take(y * size + np.arange(size).reshape(by_category.shape[1:]))
+def _nowhere(predicted: Predicted) -> Array:
+    return np.empty((predicted.p.shape[1], 0))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -79,57 +39,122 @@ class ResidualTest:
 
     hypothesis: Hypothesis
     residual: Residual
-    features: Array | Callable[[BlockResiduals], Array]
+    features: Array | Callable[[Predicted], Array] | None = None
     """(feature, record), or a function giving (feature, draw, record); each within [-1, 1]."""
-    least_variance: float
-    """A sum with less variance is too sparse for a normal approximation, and is left out."""
+    least_variance: float = 0.0
+    """A sum with less variance is too sparse for any approximation, and is left out."""
+    least_share: float = LEAST_KEPT_SHARE
+    """A direction of which the model's scores leave less is not what the test is about."""
+    is_projected: bool = True
+    """Whether the model's scores are taken out of the sums."""
     slack: float = 0.0
-    """Added to each variance, for a bias that does not grow with the number of records."""
-    locate: Callable[[BlockResiduals, Array], Array]
-    """Given the features too, returns sums (draw, ...) that show where the misfit is."""
-    describe: Callable[[Array], Finding]
-    """Puts their posterior mean into words. Neither of these two bears on the p-value."""
+    """Added to each sum's variance, for a bias that cannot be removed."""
+    locate: Callable[[Predicted], Array] = _nowhere
+    """Returns numbers (draw, ...) that show where the misfit is."""
+    describe: Callable[[Array, Array], Finding]
+    """Puts their mean into words, given the sums' signs. Neither bears on the p-value."""
 
-    def weights(self, residuals: BlockResiduals) -> FeatureWeights:
-        """Return the features at a block of draws."""
-        if callable(self.features):
-            return FeatureWeights(self.features(residuals))
-        return FeatureWeights(self.features[:, None])
+    def weights(self, predicted: Predicted) -> Array:
+        """Return the features, (feature, draw, record)."""
+        if self.features is None:
+            return np.ones((1, 1, len(predicted.y)))
+        return self.features(predicted) if callable(self.features) else self.features[:, None]
+
+    def sums(self, predicted: Predicted) -> TableSums:
+        """Return the sums under some predictions."""
+        return TableSums(self.weights(predicted), self.residual(predicted), predicted.p)
+
+    def efficient(self, predicted: Predicted, scores: Array) -> EfficientSums:
+        """Return the combinations of the sums that are tested, given a table of scores."""
+        others = TableSums.plain(scores if self.is_projected else scores[:0], predicted.p)
+        return EfficientSums.of(self.sums(predicted), others, self.least_variance, self.least_share)
 
 
-def run_tests(
-    analysis: Analysis, level_name: str, tests: Sequence[ResidualTest], random: Randomness
-) -> list[TestResult]:
-    """Run tests at a level."""
+class Measured(NamedTuple):
+    """What a test's p-value and finding are made from."""
+
+    efficient: EfficientSums
+    sums: Array
+    """(chain, draw, combination)."""
+    v_rep: Array
+    places: Array
+    """The mean of what the test's `locate` gives."""
+
+    def result(self, test: ResidualTest, level: str, *, external: bool) -> TestResult:
+        """Refer the sums to their distribution, and describe them."""
+        efficient, distribution = self.efficient, self.efficient.quadratic_form()
+        tested = chi_square(self.sums, self.v_rep, distribution, external=external)
+        if is_testable := bool(len(efficient.shares)):
+            left = efficient.shares.mean() * (1 - tested.fitted_share)
+            tested = replace(tested, fitted_share=1 - left)
+        finding = test.describe(self.places, efficient.of_sums @ self.sums.mean(axis=(0, 1)))
+        return TestResult(test.hypothesis, level, tested, finding, is_testable)
+
+
+def measure(
+    analysis: Analysis,
+    level_name: str,
+    tests: Sequence[ResidualTest],
+    centre: Centre | None,
+    random: Randomness,
+) -> list[Measured]:
+    """Measure tests at a level."""
     level = analysis.level(level_name)
-    of_block = partial(_block_sums, tests, level)
-    collected = analysis.collect(of_block, level.cost, f"{level_name} tests")
-    all_sums, all_places = collected[: len(tests)], collected[len(tests) :]
+    typical = centre.predicted if centre else _at_a_few_draws(analysis, level_name)
+    scores = centre.scores if centre else np.empty((0, len(typical.p), 1, len(typical.y)))
+    efficient = [test.efficient(typical, scores) for test in tests]
 
-    def sums_of(observed: Prediction, _replicate: Prediction) -> Iterator[ResidualSums]:
-        residuals = BlockResiduals(observed)
-        for test in tests:
-            yield ResidualSums(residuals.under_the_model(test.residual), test.weights(residuals))
+    locators = list(dict.fromkeys(test.locate for test in tests))  # tests of a variable share one
+    of_block = partial(_block_sums, tests, locators, level, centre and typical, scores)
+    score_sums, *collected = analysis.collect(of_block, level.cost, f"{level_name} tests")
+    places = {f: x.mean(axis=0) for f, x in zip(locators, collected[len(tests) :], strict=True)}
 
-    covariances = replicate_covariances(analysis, level_name, random, sums_of)
+    def sums_of(observed: Prediction, _replicate: Prediction) -> Iterator[EfficientSums]:
+        predicted = Predicted.of(observed)
+        for test, own in zip(tests, efficient, strict=True):
+            yield own.at(replace(test.sums(typical if centre else predicted), p=predicted.p))
 
-    results = []
-    for test, sums, v_rep, places in zip(tests, all_sums, covariances, all_places, strict=True):
-        kept = np.diag(v_rep) >= test.least_variance
-        v_rep = v_rep[np.ix_(kept, kept)] + test.slack * np.eye(kept.sum())
-        tested = chi_square(analysis.by_chain(sums[:, kept]), v_rep, external=analysis.fit.external)
-        finding = test.describe(places.mean(axis=0))
-        results.append(TestResult(test.hypothesis, level_name, tested, finding))
-    return results
+    pairs: Sequence[Array | float] = [0.0] * len(tests)
+    if level.units is not None:
+        pairs = replicate_covariances(analysis, level_name, random, sums_of)
+
+    measured = []
+    for test, own, sums, paired in zip(tests, efficient, collected, pairs, strict=False):
+        sums = sums @ own.of_sums + score_sums[:, : len(own.scores)] @ own.of_scores
+        v_rep = np.eye(len(own)) + paired + test.slack * own.of_sums.T @ own.of_sums
+        if test.is_projected or analysis.fit.external:
+            sums, error = unbent(sums, score_sums)
+            v_rep += error
+        measured.append(Measured(own, analysis.by_chain(sums), v_rep, places[test.locate]))
+    return measured
 
 
-def _block_sums(tests: Sequence[ResidualTest], level: Level, block: Block) -> list[Array]:
-    """Return every test's sums, and then what every test's `locate` gives."""
-    residuals = BlockResiduals(level.predict(block))
-    sums, located = [], {}
-    for test in tests:
-        weights = test.weights(residuals)
-        sums.append(weights.sums(residuals.observed(test.residual)))
-        if test.locate not in located:  # the tests of one variable share it
-            located[test.locate] = test.locate(residuals, weights.features)
-    return [*sums, *(located[test.locate] for test in tests)]
+def _at_a_few_draws(analysis: Analysis, level_name: str) -> Predicted:
+    level, records = analysis.level(level_name), analysis.fit.records
+    few = analysis.thinned(max(_RECORDS_FOR_MOMENTS // len(records), 1))
+    (cumulative,) = few.collect(lambda x: [level.predict(x).cumulative], level.cost, level_name)
+    return Predicted.of(Prediction(records.y, cumulative))
+
+
+def _block_sums(
+    tests: Sequence[ResidualTest],
+    locators: Sequence[Callable[[Predicted], Array]],
+    level: Level,
+    centre: Predicted | None,
+    scores: Array,
+    block: Block,
+) -> list[Array]:
+    """Return the scores' sums, every test's, and then what every locator gives."""
+    predicted = Predicted.of(level.predict(block))
+    weighting = centre or predicted
+
+    @cache
+    def residuals(residual: Residual) -> Array:
+        return np.moveaxis(weigh(residual(weighting), predicted.gaps), 0, -1)
+
+    sums = [test.weights(weighting).swapaxes(0, 1) @ residuals(test.residual) for test in tests]
+    return [
+        np.tensordot(predicted.gaps, scores[:, :, 0], axes=([0, 2], [1, 2])),
+        *(own.reshape(len(block.ids), -1) for own in sums),
+        *(locate(predicted) for locate in locators),
+    ]

@@ -17,22 +17,29 @@ class Hypothesis:
     kind: str
     variable: str
     weight: float
-    """Its claim on the false-alarm rate, relative to the others of its kind."""
+    """Its claim on the false-alarm rate, relative to the others of its family."""
+    family: str = ""
+    """Whose share of that rate it draws on, if not its kind's."""
 
 
 @dataclass(frozen=True)
 class Finding:
-    """Where a test's residuals are largest."""
+    """Where a test's residuals are largest, and what that means if it is more than chance."""
 
     text: str
+    cause: str = ""
+    advice: str = ""
+    """A sentence on what to try."""
     cutpoint: Any = None
     stratum: str = ""
     region: dict[str, tuple[Any, Any]] = field(default_factory=dict)
     """The lowest and highest value there of each variable."""
+    gap: float = float("nan")
+    """The observed share there, less the predicted."""
+    salience: float = 0.0
+    """The gap's size, roughly in standard errors."""
     support: tuple[int, int] | None = None
     """The numbers of records and subjects there, if they are few."""
-    advice: str = ""
-    """What it means, should it be more than chance."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +50,7 @@ class TestResult:
     level: str
     chi_square: ChiSquare
     finding: Finding
+    has_enough_records: bool = True
 
 
 class Status(StrEnum):

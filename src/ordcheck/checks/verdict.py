@@ -9,8 +9,11 @@ from typing import Any
 
 import pandas as pd
 
+from ordcheck.checks.parameters import Convergence
 from ordcheck.checks.results import Status
 from ordcheck.fit import Fit
+
+_MOST_NAMED = 4  # tests in one sentence
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -18,10 +21,12 @@ class Verdict:
     """A `Report` without its plot, which is all that the plots need to know of one."""
 
     table: pd.DataFrame
+    causes: pd.DataFrame
     levels: pd.DataFrame
     alpha: float
     level: str
     notes: tuple[str, ...]
+    convergence: Convergence
     fit: Fit
 
     @property
@@ -37,29 +42,32 @@ class Verdict:
         scope = f"{tests.sum()} tests at the {self.level} level, alpha = {self.alpha:g}"
         return f"{self.fit.records.response}: {verdict} {scope}"
 
-    def _findings(self) -> list[tuple[str, str]]:
-        """Return each finding once, after the tests that made it."""
-        found = self.table[self.table["pvalue"] < self.alpha]
-        return [
-            ("; ".join(map(name_test, rows.itertuples())), str(finding))
-            for finding, rows in found.groupby("finding", sort=False)
-        ]
+    def _findings(self) -> list[list[str]]:
+        """Return each cause as a title, its finding, its advice and its tests."""
+        findings = []
+        for number, cause in enumerate(self.causes.itertuples(), start=1):
+            rows = self.table[self.table["cause"] == cause.cause]
+            title = f"{number}. {cause.cause[0].upper()}{cause.cause[1:]}"
+            findings.append([title, cause.finding, cause.advice, f"Tests: {_name_tests(rows)}."])
+        return findings
 
     def _remarks(self) -> list[str]:
-        """Return the notes, and for each thing that can limit a test, the tests that it does."""
-        table, remarks = self.table, list(self.notes)
-        limited = {
-            "No power, as the model fits them by construction": table["status"] == Status.FITTED,
-            "No power, for want of records": table["status"] == Status.TOO_FEW_RECORDS,
-            "Too few effective draws (sample more, or raise num_samples)": table["few_draws"],
-            "Within Monte Carlo error of alpha": table["borderline"],
-        }
-        for lead, applies in limited.items():
-            rows = table[applies].itertuples()
-            names = [name_test(row) if row.df else f"{row.check}, {row.variable}" for row in rows]
-            if names:
-                remarks.append(f"{lead}: {'; '.join(dict.fromkeys(names))}.")
-        return remarks
+        """Return what else was found, what could change the verdict, and the notes."""
+        table, remarks = self.table, []
+        if len(further := table[table["flagged"] & (table["cause"] == "")]):
+            remarks.append(f"Also flagged, perhaps for the same reasons: {_name_tests(further)}.")
+        if len(self.causes) > 1:
+            remarks.append("One fault can trip other tests: mend the first, and check again.")
+        if self.passed:
+            shown = table[~table["decides"] & (table["status"] == Status.MISFIT)]
+            remarks += [f"{name_test(row)}: {row.finding}" for row in shown.itertuples()]
+        is_clear = (table["flagged"] & ~table["borderline"]).any()
+        if not is_clear and len(close := table[table["borderline"] & table["decides"]]):
+            remarks.append(f"Other draws could change the verdict: {_name_tests(close)}.")
+        if self.passed and len(sparse := table[table["status"] == Status.TOO_FEW_RECORDS]):
+            names = [f"{row.check}, {row.variable}" for row in sparse.itertuples()]
+            remarks.append(f"Too few records to test: {_some(names)}.")
+        return [*remarks, *self.notes]
 
     def _scores(self) -> pd.DataFrame:
         def cell(name: str) -> pd.Series:
@@ -79,27 +87,28 @@ class Verdict:
         def paragraph(text: str, indent: str = "") -> str:
             return textwrap.fill(text, 96, initial_indent=indent, subsequent_indent=indent)
 
-        parts = [f"ordcheck.Report for {self.headline}"]
-        parts += [
-            f"* {paragraph(title, '  ')[2:]}\n{paragraph(text, '  ')}"
-            for title, text in self._findings()
-        ]
+        parts = [paragraph(self.convergence.remark)] * bool(self.convergence.remark)
+        parts.append(f"ordcheck.Report for {self.headline}")
+        for title, *lines in self._findings():
+            parts.append("\n".join([title, *(paragraph(line, "   ") for line in lines)]))
         parts += map(paragraph, self._remarks())
         parts.append(f"{paragraph(self._caption())}\n{self._scores().to_string()}")
         return "\n\n".join(parts)
 
     def _repr_html_(self) -> str:
+        doubt = f"<p><strong>{escape(self.convergence.remark)}</strong></p>"
         findings = "".join(
-            f"<li><strong>{escape(title)}</strong><br>{escape(text)}</li>"
-            for title, text in self._findings()
+            f"<p><strong>{escape(title)}</strong><br>{escape(finding)}<br>"
+            f"<em>{escape(advice)}</em><br><small>{escape(tests)}</small></p>"
+            for title, finding, advice, tests in self._findings()
         )
         remarks = "".join(f"<p>{escape(text)}</p>" for text in self._remarks())
         everything = self.table[["check", "variable", "level", "pvalue", "flagged", "finding"]]
         with pd.option_context("display.max_colwidth", None):
             table = everything.to_html(index=False, float_format="{:.2g}".format, border=0)
         return (
-            '<div class="tex2jax_ignore mathjax_ignore">'
-            f"<h3><strong>{escape(self.headline)}</strong></h3><ul>{findings}</ul>{remarks}"
+            f'<div class="tex2jax_ignore mathjax_ignore">{doubt * bool(self.convergence.remark)}'
+            f"<h3><strong>{escape(self.headline)}</strong></h3>{findings}{remarks}"
             f"<details><summary>All tests</summary>{table}</details>"
             f"<p>{escape(self._caption())}</p>{self._scores().to_html(border=0)}</div>"
         )
@@ -108,4 +117,14 @@ class Verdict:
 def name_test(row: Any) -> str:
     """Name a row of a report's table, with its p-value."""
     p = "p < 1e-12" if row.pvalue < 1e-12 else f"p = {row.pvalue:.2g}"
-    return f"{row.check}, {row.variable} ({row.level}, {p})"
+    level = "" if row.decides else f"{row.level}, "
+    return f"{row.check}, {row.variable} ({level}{p})"
+
+
+def _name_tests(rows: pd.DataFrame) -> str:
+    return _some([name_test(row) for row in rows.itertuples()])
+
+
+def _some(names: list[str]) -> str:
+    more = len(names) - _MOST_NAMED
+    return "; ".join(names[:_MOST_NAMED]) + f"; and {more} more" * (more > 0)

@@ -1,44 +1,41 @@
 """A test's result as sentences."""
 
+from collections.abc import Sequence
+
 from ordcheck._typing import Array
-from ordcheck.checks.results import Status, TestResult
+from ordcheck.checks.results import Finding, Status, TestResult
 from ordcheck.errors import listing
 from ordcheck.fit import Fit
+from ordcheck.model.partitions import count
 
 
-def sentences(result: TestResult, status: Status, *, few_draws: bool, borderline: bool) -> str:
-    """Say what a test found, and what limits it."""
+IMPOSSIBLE_ADVICE = "Check those rows for errors, or let the model allow such responses."
+_MOST_COLUMNS = 12
+
+
+def sentences(result: TestResult, status: Status) -> str:
+    """Say what a test found."""
+    finding = result.finding
     if status is Status.FITTED:
         return "No power: the model fits this pattern by construction, so it is no evidence."
     if status is Status.TOO_FEW_RECORDS:
         return "No power: too few records or subjects to test this."
-    if status is Status.MISFIT:
-        parts = _misfit(result)
-    else:
-        parts = [f"No misfit found. The largest gap: {result.finding.text}."]
-    if few_draws:
-        ess = result.chi_square.ess
-        parts.append(f"Too few effective draws ({ess:.0f}) support this test: sample more.")
-    if borderline:
-        parts.append("The p-value is within Monte Carlo error of alpha.")
-    return " ".join(parts)
-
-
-def _misfit(result: TestResult) -> list[str]:
-    finding, kind, text = result.finding, result.hypothesis.kind, result.finding.text
-    if kind == "proportional odds":
-        text = f"The odds are not proportional as modelled: {text}"
-    if finding.advice:
-        text = f"{text}: {finding.advice}"
-    parts = [f"{text[0].upper()}{text[1:]}."]
+    if status is Status.NO_MISFIT:
+        is_a_place = finding.cutpoint is not None and result.hypothesis.kind != "prior"
+        return "No misfit found." + f" The largest gap: {finding.text}." * is_a_place
+    text = f"{finding.text[0].upper()}{finding.text[1:]}."
     if finding.support:
-        parts.append("This rests on few data: {} records of {} subjects.".format(*finding.support))
-    if result.chi_square.partly_fitted and kind != "effects":
-        parts.append(
-            "The model partly fits this pattern: if a prior is informative, this may be a "
-            "conflict between it and the data."
-        )
-    return parts
+        text += " This rests on few data: {} records of {} subjects.".format(*finding.support)
+    return text
+
+
+def either(lead: Finding, rival: Finding | None = None) -> tuple[str, str]:
+    """Return a cause and its advice; with a rival, both of each."""
+    if rival is None:
+        return lead.cause, lead.advice
+    other = f"{rival.advice[0].lower()}{rival.advice[1:]}"
+    advice = f"{lead.advice} The records cannot tell that from the other repair: {other}"
+    return f"{lead.cause} or {rival.cause}", advice
 
 
 def validity(impossible_rows: Array) -> str:
@@ -60,7 +57,7 @@ def population_note(fit: Fit) -> str:
     return "This level also rests on the chance of leaving, so a misfit may lie in that."
 
 
-def limits(fit: Fit, level: str, obstacle: str | None) -> list[str]:
+def limits(fit: Fit, level: str, obstacle: str | None, by: Sequence[str]) -> list[str]:
     """Say what limits a verdict, given why it does not rest on the sequential level, if so."""
     records, notes = fit.records, []
     if obstacle and records.time:
@@ -87,6 +84,11 @@ def limits(fit: Fit, level: str, obstacle: str | None) -> list[str]:
             f"No column was found for what goes with {listing(unknown, 4)} in the model, so the "
             f"residuals were not tested against it. {records.advice}"
         )
+    if untested := _untested(fit, by):
+        notes.append(
+            f"Columns that were not tested: {listing(untested, _MOST_COLUMNS)}. Name any that may "
+            "matter in by=."
+        )
     if fit.external:
         notes.append("These records are new to the posterior, so this is external validation.")
     if fit.crossed:
@@ -94,3 +96,11 @@ def limits(fit: Fit, level: str, obstacle: str | None) -> list[str]:
     if fit.unverified:
         notes.append(f"The posterior was not verified: {fit.unverified}")
     return notes
+
+
+def _untested(fit: Fit, by: Sequence[str]) -> list[str]:
+    """Return the table's columns that vary, have no role, and were not asked for."""
+    records, design = fit.records, fit.design
+    roles = records.response, records.subjects.name, records.time
+    known = {*roles, *design.response_columns, *design.subject_columns, *fit.covariates, *by}
+    return [x for x in records.table if x not in known and count(records.table[x]) > 1]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from typing import Protocol
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from ordcheck.diagnostics.analysis import Analysis
 from ordcheck.model.draws import Block
 from ordcheck.prediction.probabilities import Prediction
 from ordcheck.prediction.randomness import Randomness
-from ordcheck.stats.residual_sums import ResidualSums
+from ordcheck.stats.relay import Relay
 
 # V_rep changes little between draws, so it needs only enough of them for so many records in all.
 _RECORDS_IN_CLOSED_FORM = 15_000
@@ -19,11 +20,18 @@ _RECORDS_IF_SIMULATED = 120_000  # the part from dependent records has the noise
 _LEAST_DRAWS, _MOST_DRAWS = 8, 400
 
 
+class Sums(Protocol):
+    """Some sums, at a block of draws."""
+
+    def covariance(self, replicate: Relay, units: Array | None) -> Array:
+        """Return their covariance under the model, summed over the draws."""
+
+
 def replicate_covariances(
     analysis: Analysis,
     level_name: str,
     random: Randomness,
-    sums_of: Callable[[Prediction, Prediction], Iterable[ResidualSums]],
+    sums_of: Callable[[Prediction, Prediction], Iterable[Sums]],
 ) -> list[Array]:
     """Return V_rep for each set of sums that `sums_of(observed, replicate)` gives at some draws."""
     level = analysis.level(level_name)

@@ -69,19 +69,25 @@ class Transitions:
         baseline = fit.markov.baseline if fit.markov else np.full(len(records), -1)
         self._baselines = baseline == np.arange(len(records.categories))[:, None]
 
+    def previous(self, y: Array) -> Array:
+        """Return each category's share of the visit before, (..., category, record)."""
+        return self._visits.lagged(self._indicators[y].swapaxes(-1, -2)) + self._baselines
+
     def counts(self, past: Array, now: Array, counted: Array | bool = True) -> Array:
         """Return (draw, stratum, previous, category), from responses `now` or their chances."""
-        previous = self._visits.lagged(self._indicators[past].swapaxes(-1, -2)) + self._baselines
+        previous = self.previous(past)
         now = (now if now.ndim == 3 else self._indicators[now]) * np.asarray(counted)[..., None]
         return np.stack([previous[..., rows] @ now[:, rows] for rows in self._members], axis=1)
+
+
+def changes(n_categories: int) -> Array:
+    """Tell which of `CHANGES` each move is, (previous, category, change)."""
+    categories = np.arange(n_categories)
+    return np.sign(categories - categories[:, None])[..., None] == [-1, 0, 1]
 
 
 @np.errstate(invalid="ignore")
 def shares(counts: Array) -> tuple[Array, Array]:
     """Return each category's share after each previous one, and the share of each of `CHANGES`."""
-    categories = np.arange(counts.shape[-1])
-    direction = np.sign(categories - categories[:, None])[..., None] == [-1, 0, 1]
-    changes = np.tensordot(counts, direction, axes=2)
-    return counts / counts.sum(axis=-1, keepdims=True), changes / changes.sum(
-        axis=-1, keepdims=True
-    )
+    moves = np.tensordot(counts, changes(counts.shape[-1]), axes=2)
+    return counts / counts.sum(axis=-1, keepdims=True), moves / moves.sum(axis=-1, keepdims=True)

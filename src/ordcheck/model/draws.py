@@ -61,6 +61,11 @@ class Draws:
         """Return the positions of at most `count` evenly spaced draws."""
         return np.linspace(0, self.size - 1, min(count, self.size)).round().astype(int)
 
+    def only(self, ids: Array) -> Draws:
+        """Return some draws as one chain, in memory, without their labels."""
+        labels = xr.Dataset(coords={"chain": [0], "draw": ids})
+        return Draws({name: np.asarray(x[ids]) for name, x in self.variables.items()}, labels)
+
     def trial_block(self) -> Block:
         """Return a few draws at which to try a formula; a mistake in one shows at nearly any."""
         return self.block(self.spread(_TRIAL_DRAWS))

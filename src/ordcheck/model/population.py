@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -22,6 +22,8 @@ class LatentVariable:
 
     per_occasion: bool = False
     classes: tuple[Expr, ...] = ()
+    effect: Expr | None = None
+    """The fitted effect whose standardised value it stands for, if any."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,7 @@ class Effect:
     """Its value on the scale where the model says that it is standard normal."""
     applies: Array
     """The records at which `standardised` is this effect."""
+    fitted: Expr
 
 
 @dataclass(frozen=True)
@@ -94,7 +97,8 @@ class RandomEffects:
     def standardised(self) -> list[Effect]:
         """Return the fitted subjects' effects on the standard normal scale."""
         values = self.distribution.standardise(self.fitted)
-        return [Effect(name, z, self.applies) for name, z in zip(self.names, values, strict=False)]
+        effects = zip(self.names, values, self.fitted, strict=False)
+        return [Effect(name, z, self.applies, fitted) for name, z, fitted in effects]
 
 
 def build_population(
@@ -109,13 +113,16 @@ def build_population(
     """
     latents: list[LatentVariable] = []
 
-    def new_latent(per_occasion: bool, classes: Sequence[Expr] = ()) -> Expr:
-        latents.append(LatentVariable(per_occasion, tuple(classes)))
+    def new_latent(
+        per_occasion: bool, effects: Iterator[Expr], classes: Sequence[Expr] = ()
+    ) -> Expr:
+        effect = None if classes else next(effects, None)
+        latents.append(LatentVariable(per_occasion, tuple(classes), effect))
         return expr.latent(len(latents) - 1)
 
     drawn: dict[Expr, Expr] = {}
     for joint in effects:
-        values = joint.distribution.draw(partial(new_latent, joint.per_occasion))
+        values = joint.distribution.draw(partial(new_latent, joint.per_occasion, iter(joint.fitted)))
         drawn |= dict(zip(joint.fitted, values, strict=True))
 
     at_fitted = replace(fitted, latents=tuple(latents))

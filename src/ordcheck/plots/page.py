@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Unpack
 
 from ordcheck._typing import Seed
-from ordcheck.checks.run import TEST_DRAWS
+from ordcheck.checks.battery import TEST_DRAWS
 from ordcheck.checks.verdict import Verdict, name_test
 from ordcheck.diagnostics.analysis import Analysis, Options
 from ordcheck.errors import OrdcheckError

@@ -13,7 +13,7 @@ import pandas as pd
 import xarray as xr
 
 from ordcheck._typing import Seed
-from ordcheck.checks.covariates import tested_bins
+from ordcheck.checks.variables import tested_bins
 from ordcheck.checks.verdict import Verdict
 from ordcheck.diagnostics.analysis import Options
 from ordcheck.diagnostics.calibration import calibration

@@ -8,6 +8,7 @@ seen, the two add. Bands and tests both come from here, so that pictures and ver
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,8 +24,6 @@ _CERTAIN = 1e-12  # a smaller share of the largest variance is rounding: that su
 _LEADING_DIRECTIONS = 4  # those in which the draws differ most, and so their number matters most
 _LEAST_DRAWS_FOR_ESS = 8  # per chain; shorter ones show no autocorrelation
 _REDUNDANT = 1e-6  # a direction with less standardised variance only repeats the other sums
-# Real sums have longer tails than the normal, out where small p-values lie. Set by simulation.
-_ALLOWANCE = 1.06
 
 
 def effective_draws(sums: Array) -> Array:
@@ -58,7 +57,7 @@ class Reference:
 
         `sums` is (chain, draw, sum), and V_post is its covariance over the draws.
         """
-        whiten, colour = _square_roots(v_rep)
+        whiten, colour = square_roots(v_rep)
         white, n_draws = sums @ whiten, sums.shape[0] * sums.shape[1]
         centred = (white - white.mean(axis=(0, 1))).reshape(n_draws, whiten.shape[1])
         v_post = centred.T @ centred / max(n_draws - 1, 1)
@@ -91,7 +90,7 @@ class Reference:
         return sd * _skewed_quantile(-z, skewness), sd * _skewed_quantile(z, skewness)
 
 
-def _square_roots(v_rep: Array) -> tuple[Array, Array]:
+def square_roots(v_rep: Array) -> tuple[Array, Array]:
     """Return matrices (sum, direction) to independent standard normals, and back."""
     variances = np.diag(v_rep)
     varies = variances > _CERTAIN * variances.max(initial=0)
@@ -113,26 +112,74 @@ def _skewed_quantile(z: float, skewness: Array) -> Array:
 
 
 @dataclass(frozen=True)
+class QuadraticForm:
+    """The distribution of the sum of squares of standardised sums: nearly a chi-square.
+
+    Sums of rare events have longer tails than the normal. So this is the shifted and scaled
+    chi-square with the right first three cumulants (Pearson, 1959).
+    """
+
+    df: float
+    squared_skewness: float = 0.0
+    kurtosis: float = 0.0
+    """Both are totals over the sums, and zero for normal ones."""
+
+    def of_some(self, count: int) -> QuadraticForm:
+        """Return the distribution for so many of the sums."""
+        share = count / self.df
+        return QuadraticForm(count, share * self.squared_skewness, share * self.kurtosis)
+
+    def log_pvalue(self, statistic: float) -> float:
+        """Return the log of the chance of a larger value, even where that underflows."""
+        kurtosis = max(self.kurtosis, 0.0)
+        variance = 2 * self.df + kurtosis
+        scale = (8 * self.df + 12 * kurtosis + 10 * self.squared_skewness) / (4 * variance)
+        df = variance / (2 * scale**2)
+        x = max((statistic - self.df) / scale + df, 0.0)
+        pvalue = special.chdtrc(df, x)
+        if pvalue > 0:
+            return math.log(pvalue)
+        return (df / 2 - 1) * math.log(x / 2) - x / 2 - math.lgamma(df / 2)
+
+
+@dataclass(frozen=True)
 class ChiSquare:
     """A test that the posterior mean of the sums is zero."""
 
-    pvalue: float
-    mcse: float
-    """The Monte Carlo error of the p-value."""
+    statistic: float
+    error: float
+    """The statistic's Monte Carlo error."""
+    distribution: QuadraticForm
     df: int
     """The number of directions tested; zero if the test has no power."""
-    n_sums: int
     fitted_share: float
     """The share of the sums' variance that the model reproduces by construction."""
-    partly_fitted: bool
-    """Whether the evidence lies mostly along directions that keep under half their variance."""
     ess: float
 
+    @classmethod
+    def powerless(cls, fitted_share: float, ess: float) -> ChiSquare:
+        """Return the result of testing no direction."""
+        return cls(0.0, 0.0, QuadraticForm(1), 0, fitted_share, ess)
 
-def chi_square(sums: Array, v_rep: Array, *, external: bool) -> ChiSquare:
+    @property
+    def log_pvalue(self) -> float:
+        """The log of the p-value."""
+        return self.distribution.log_pvalue(self.statistic)
+
+    @property
+    def mcse(self) -> float:
+        """The Monte Carlo error of the p-value."""
+        ends = (self.statistic + side * self.error for side in (1, -1))
+        lower, upper = (math.exp(self.distribution.log_pvalue(end)) for end in ends)
+        return (upper - lower) / 2
+
+
+def chi_square(
+    sums: Array, v_rep: Array, distribution: QuadraticForm | None = None, *, external: bool
+) -> ChiSquare:
     """Test the sums (chain, draw, sum), leaving out the directions that the model has fitted.
 
-    The statistic is m' (V_rep - V_post)^-1 m for the posterior mean m, but for two corrections
+    The statistic is m' (V_rep - V_post)^-1 m for the posterior mean m, but for a correction
     below. In the reference's directions, that is the sum of m^2 over the ratio of m's variance to
     V_rep's, `kept_share`.
     """
@@ -146,7 +193,7 @@ def chi_square(sums: Array, v_rep: Array, *, external: bool) -> ChiSquare:
     ratio_error = estimated * np.sqrt(2 / ess)
     is_free = ratio - ratio_error > LEAST_KEPT_SHARE
     if not is_free.any():
-        return ChiSquare(1.0, 0.0, 0, len(v_rep), fitted_share, False, ess)
+        return ChiSquare.powerless(fitted_share, ess)
     ratio, estimated, ratio_error = ratio[is_free], estimated[is_free], ratio_error[is_free]
 
     # The entries in row m of V_post have sampling variances that total v_m (v_m + sum v) / ess,
@@ -156,16 +203,29 @@ def chi_square(sums: Array, v_rep: Array, *, external: bool) -> ChiSquare:
     raised_ratio = ratio + 2 * row_variance / ratio
 
     mean = sums.mean(axis=(0, 1)) @ reference.whiten[:, is_free]
-    parts = mean**2 / (_ALLOWANCE * raised_ratio)
-    statistic, df = parts.sum(), len(parts)
-    pvalue = float(special.chdtrc(df, statistic))
+    parts, df = mean**2 / raised_ratio, len(mean)
 
     # By the delta method, the statistic has Monte Carlo variance from the means and the ratios.
     from_means = 4 * parts * estimated / raised_ratio / ess
     from_ratios = (parts * ratio_error / raised_ratio) ** 2
-    error = np.sqrt((from_means + from_ratios).sum())
-    lower, upper = special.chdtrc(df, [statistic + error, max(statistic - error, 0)])
+    error = math.sqrt((from_means + from_ratios).sum())
+    distribution = distribution.of_some(df) if distribution else QuadraticForm(df)
+    return ChiSquare(parts.sum(), error, distribution, df, fitted_share, ess)
 
-    partly_fitted = bool(parts[raised_ratio < 0.5].sum() > statistic / 2)
-    mcse = float(upper - lower) / 2
-    return ChiSquare(pvalue, mcse, df, len(v_rep), fitted_share, partly_fitted, ess)
+
+def fitted_gap(sums: Array, v_rep: Array, most_kept: float) -> tuple[ChiSquare, Array]:
+    """Test the directions that keep at most some share of their variance; return those too.
+
+    Such shares are too small to estimate well, so none is divided by. Instead the squared gaps
+    are bounded by a chi-square with the same mean, made of terms with the largest variance allowed.
+    """
+    reference = Reference.of(sums, v_rep, external=False)
+    kept, ess = reference.kept_share.clip(0, 1), reference.ess
+    directions = reference.whiten[:, kept <= most_kept]
+    kept = kept[kept <= most_kept]
+    if not len(kept):
+        return ChiSquare.powerless(0.0, ess), directions
+    statistic = ((sums.mean(axis=(0, 1)) @ directions) ** 2).sum() / most_kept
+    bound = QuadraticForm(1 + kept.sum() / most_kept)
+    error = 2 * math.sqrt(statistic / most_kept / ess)
+    return ChiSquare(statistic, error, bound, len(kept), 1 - kept.mean(), ess), directions

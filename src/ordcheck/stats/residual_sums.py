@@ -1,7 +1,7 @@
 """Weighted sums of residuals, and V_rep, their covariance over replicates of the data.
 
 Every band and every test is about sums T_a = sum_i w_ia r_i, where r_i is a residual of record i.
-A band's weights say which cell a record is in; a test's are features such as its time. Then
+A band's weights say which cell a record is in; for a test's, see `table_sums`. Then
 
     V_rep = sum_i Cov(w_i r_i) + sum of Cov(w_i r_i, w_j r_j) over pairs of dependent records.
 
@@ -32,23 +32,13 @@ _LONG_ROW = 20  # with more entries in a row, dense products beat sparse ones
 _BLOCK_ROWS = 600  # rows multiplied at once: few enough that they touch few cells
 
 
-class Weights(Protocol):
-    """The weights w of some sums; each sum is of one column of the residuals."""
-
-    def terms(self, residuals: Array) -> Matrix:
-        """Return what each record adds to each sum, with a row per draw and record."""
-
-    def columns(self, n_columns: int) -> Array:
-        """Return the column that each sum is of."""
-
-
 class Residuals(Protocol):
     """One kind of residual, under some predictions."""
 
     def of(self, y: ArrayLike) -> Array:
         """Return the residuals of responses that broadcast to (draw, record)."""
 
-    def own_covariance(self, weights: Weights) -> Array:
+    def own_covariance(self, weights: CellWeights) -> Array:
         """Return the records' own part of V_rep."""
 
 
@@ -57,24 +47,32 @@ class ResidualSums:
     """Some sums, at a block of draws."""
 
     residuals: Residuals
-    weights: Weights
+    weights: CellWeights
 
     def covariance(self, replicate: Relay, units: Array | None) -> Array:
-        """Return V_rep, summed over the draws. Only records of the same unit are dependent.
-
-        A pair of records counts in the simulated subject whose turn the later one is.
-        """
-        total = self.residuals.own_covariance(self.weights)
+        """Return V_rep, summed over the draws. Only records of the same unit are dependent."""
+        own = self.residuals.own_covariance(self.weights)
         if units is None:
-            return total
-        for number, turn in enumerate(replicate):
-            by_record = self.weights.terms(self.residuals.of(turn.y))
-            total = total + _squares(by_record, units, turn.earlier | turn.own)
-            if number:
-                total -= _squares(by_record, units, turn.earlier)
-            own = by_record if len(replicate.y) == 1 else by_record[turn.own.ravel()]
-            total -= _cross(own, own)
-        return total
+            return own
+        return own + paired_covariance(self._terms, replicate, units)
+
+    def _terms(self, y: Array) -> Matrix:
+        return self.weights.terms(self.residuals.of(y))
+
+
+def paired_covariance(terms: Callable[[Array], Matrix], replicate: Relay, units: Array) -> Array:
+    """Return what pairs of a unit's records add to V_rep, given their terms at any responses.
+
+    A pair of records counts in the simulated subject whose turn the later one is.
+    """
+    parts = []
+    for number, turn in enumerate(replicate):
+        by_record = terms(np.broadcast_to(turn.y, turn.own.shape))
+        own = by_record if len(replicate.y) == 1 else by_record[turn.own.ravel()]
+        parts += [_squares(by_record, units, turn.earlier | turn.own), -_cross(own, own)]
+        if number:
+            parts.append(-_squares(by_record, units, turn.earlier))
+    return np.sum(parts, axis=0)
 
 
 def _squares(by_record: Matrix, units: Array, kept: Array) -> Array:
@@ -94,7 +92,7 @@ class CumulativeResiduals:
         """Return the residuals of some responses."""
         return at_or_below(y, self.cutpoints) - self.cumulative
 
-    def own_covariance(self, weights: Weights) -> Array:
+    def own_covariance(self, weights: CellWeights) -> Array:
         """Use that for k <= l, I(Y <= k) and I(Y <= l) have the covariance F_k (1 - F_l)."""
         products = _cross(weights.terms(self.cumulative), weights.terms(1 - self.cumulative))
         k = weights.columns(len(self.cutpoints))
@@ -111,7 +109,7 @@ class CategoryResiduals:
         """Return the residuals of some responses."""
         return np.eye(self.p.shape[-1])[np.asarray(y)] - self.p
 
-    def own_covariance(self, weights: Weights) -> Array:
+    def own_covariance(self, weights: CellWeights) -> Array:
         """Use the multinomial's: p_k (1 - p_k) for one category, and -p_k p_l for two."""
         p, rest = weights.terms(self.p), weights.terms(1 - self.p)
         k = weights.columns(self.p.shape[-1])
@@ -130,32 +128,11 @@ class TabulatedResiduals:
         """Return the residuals of some responses."""
         return self.look_up(np.asarray(y))[..., None]
 
-    def own_covariance(self, weights: Weights) -> Array:
+    def own_covariance(self, weights: CellWeights) -> Array:
         """Add up p_k r(k)^2 over the categories."""
         roots = np.sqrt(differences(self.cumulative))
         scaled = (weights.terms(roots[..., k, None] * self.of(k)) for k in range(roots.shape[-1]))
         return np.sum([_cross(terms, terms) for terms in scaled], axis=0)
-
-
-@dataclass(frozen=True)
-class FeatureWeights:
-    """A sum for each feature and column."""
-
-    features: Array
-    """Broadcasts to (feature, draw, record)."""
-
-    def sums(self, residuals: Array) -> Array:
-        """Return the sums, (draw, sum)."""
-        return (self.features.swapaxes(0, 1) @ residuals).reshape(len(residuals), -1)
-
-    def terms(self, residuals: Array) -> Array:
-        """Return each feature times each residual."""
-        products = self.features[:, None] * np.moveaxis(residuals, -1, 0)
-        return products.reshape(-1, residuals[..., 0].size).T
-
-    def columns(self, n_columns: int) -> Array:
-        """Return the column that each sum is of."""
-        return np.tile(np.arange(n_columns), len(self.features))
 
 
 @dataclass(frozen=True)
