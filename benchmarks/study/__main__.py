@@ -30,7 +30,7 @@ def parse_options():
     parser.add_argument("--cache", type=Path, metavar="DIR", help="keep and reuse posteriors here")
     parser.add_argument("--workers", type=positive, default=1, help="number of processes")
     parser.add_argument("--sample-only", action="store_true", help="only fill the cache")
-    parser.add_argument("--no-peers", action="store_true", help="skip ArviZ's checks")
+    parser.add_argument("--verdicts", action="store_true", help="skip the bands and ArviZ's checks")
     options = parser.parse_args()
     if options.sample_only and options.cache is None:
         parser.error("--sample-only needs --cache")
@@ -46,14 +46,15 @@ def positive(text):
 def summarize(name, design, outcomes):
     row = {
         "Design": name,
-        "Model": "wrong" if design.right_kind else "correct",
+        "Model": "wrong" if design.cause else "correct",
         "Data sets": str(len(outcomes)),
         "Flagged": share_with_error(outcomes.flagged),
-        "Right kind first": "",
     }
-    if design.right_kind and outcomes.flagged.any():
-        right = outcomes.top_kind[outcomes.flagged] == design.right_kind
-        row["Right kind first"] = share_with_error(right)
+    if design.cause and outcomes.flagged.any():
+        found = outcomes[outcomes.flagged]
+        row["Right cause first"] = share_with_error(found["first"].str.contains(design.cause))
+        row["Without a rival"] = share_with_error(found["first"] == design.cause)
+        row["One cause"] = share_with_error(found.n_causes == 1)
     further = outcomes.filter(regex="ArviZ|Band")
     return row | {name: share_with_error(further[name].dropna()) for name in further}
 

@@ -31,6 +31,8 @@ class Trial:
     sd: float = 1.5
     strays: float = 0.0
     """How far a later visit may be from its planned time, as a share of the spacing."""
+    nuts: bool = False
+    """Whether PyMC samples it, and not the study's own sampler."""
 
     @property
     def categories(self):
@@ -244,14 +246,14 @@ def sticky(trial, rng):
 # With the cause that should lead the report.
 MAIN_FAULTS = {
     curved_trend: "time course",
-    non_proportional_odds: "proportional odds",
+    non_proportional_odds: "non-proportional odds in arm",
     random_slope: "random slope",
     serial_correlation: "serial correlation",
 }
 OTHER_FAULTS = {
-    bimodal_effects: "effects",
+    bimodal_effects: "distribution of b",
     wrong_link: "link",
-    omitted_covariate: "covariate",
+    omitted_covariate: "omitted age",
     sticky: "transitions",
 }
 
@@ -272,6 +274,7 @@ TRUE_PRIORS = (("t", 1.0, 0.15), ("arm", 0.0, 0.15), ("arm:t", 1.0, 0.15))
 FIFTEEN = Trial("15_coefficients", many_covariates, with_covariates(15), subjects=150, visits=4)
 HARD_TRIALS = [
     FIFTEEN,
+    replace(FIFTEEN, name="15_coefficients_nuts", nuts=True),
     replace(FIFTEEN, name="40_coefficients", model=with_covariates(40)),
     Trial("items", items, Model((*BASE_MODEL.terms, "second", "third")), subjects=80, visits=4),
     Trial("1000_subjects", base, subjects=1000),
@@ -324,7 +327,7 @@ REPORTED = {
     **fault_designs(BASE, OTHER_FAULTS),
     **fault_designs(SECOND_BASE, MAIN_FAULTS | OTHER_FAULTS, prefix="second_", count=100),
     "curved_with_dropout": Design(CURVED_WITH_DROPOUT, 100, "time course", bands=True),
-    "wrong_prior": Design(WRONG_PRIOR, 100, "prior"),
+    "wrong_prior": Design(WRONG_PRIOR, 100, "prior or sampler"),
 }
 # Choices inside `check` are made on these, so their error rates are not reported.
 TUNING = {

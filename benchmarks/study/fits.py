@@ -2,7 +2,6 @@
 
 import os
 from pathlib import Path
-from types import SimpleNamespace
 from zlib import crc32
 
 import numpy as np
@@ -11,6 +10,7 @@ import xarray as xr
 import ordcheck as oc
 
 from .designs import DESIGNS
+from .graphs import graph, sample_with_nuts
 from .sampler import sample
 
 TRAILING_DIMS = {
@@ -26,9 +26,9 @@ def fitted(design, seed, cache=None):
     design = DESIGNS[design] if isinstance(design, str) else design
     trial = design.trial
     table, draws = sampled(trial, seed, cache)
-    if trial.model.joint:
-        graph = joint_graph(trial, table)
-        return oc.from_pymc(to_datatree(draws, table), graph, data=table, time="t", dropout="left")
+    if trial.model.joint or trial.nuts:
+        idata, dropout = to_datatree(draws, table), "left" if trial.model.joint else None
+        return oc.from_pymc(idata, graph(trial, table), data=table, time="t", dropout=dropout)
     fit = oc.from_arviz(
         to_datatree(draws, table),
         response="y",
@@ -41,23 +41,6 @@ def fitted(design, seed, cache=None):
     return fit.with_data(trial.simulate_other_subjects(seed)) if design.external else fit
 
 
-def joint_graph(trial, table):
-    """Write the joint model in PyMC, since only `from_pymc` reads a model's own hazard."""
-    import pymc as pm
-
-    at_risk, model = table[table.left >= 0], trial.model
-    with pm.Model(coords={"subject": range(trial.subjects)}) as graph:
-        b = pm.Normal("b", 0, pm.HalfNormal("sd_b"), dims="subject")
-        v = {name: pm.Normal(name) for name in model.coefficients} | {"b": b[table.subject.values]}
-        eta = model.predictor(SimpleNamespace(**v, **{name: table[name].values for name in table}))
-        cutpoints = pm.Normal("cutpoints", shape=trial.categories - 1)
-        pm.OrderedLogistic("y", eta, cutpoints, observed=table.y, compute_p=False)
-        hazard = pm.Normal("hazard", shape=2)
-        log_odds = hazard[0] + hazard[1] * b[at_risk.subject.values]
-        pm.Bernoulli("left", logit_p=log_odds, observed=at_risk.left)
-    return graph
-
-
 def sampled(trial, seed, cache=None):
     """Return a data set and its posterior draws, which are the same with or without a cache."""
     table = trial.simulate(seed)
@@ -66,7 +49,11 @@ def sampled(trial, seed, cache=None):
         with np.load(path) as stored:
             draws = dict(stored)
     else:
-        draws = sample(trial.model, table, trial.categories, trial.rng(seed, "sampler"))
+        rng = trial.rng(seed, "sampler")
+        if trial.nuts:
+            draws = sample_with_nuts(trial, table, rng)
+        else:
+            draws = sample(trial.model, table, trial.categories, rng)
         draws = {name: values.astype(np.float32) for name, values in draws.items()}
         if path:
             save_atomically(path, draws)

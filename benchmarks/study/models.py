@@ -25,6 +25,10 @@ class Model:
         return next(((mean, sd) for name, mean, sd in self.priors if name == term), (0.0, 5.0))
 
     @property
+    def columns(self):
+        return list(dict.fromkeys(column for term in self.terms for column in term.split(":")))
+
+    @property
     def coefficients(self):
         return ["beta_" + term.replace(":", "_") for term in self.terms]
 

@@ -1,6 +1,8 @@
 """The work on one data set, in a module that worker processes can import."""
 
 import ordcheck as oc
+from ordcheck.checks.run import decide
+from ordcheck.diagnostics.analysis import Analysis
 
 from .fits import fitted, sampled
 
@@ -13,17 +15,19 @@ def run_data_set(design, options, seed):
     if options.sample_only:
         sampled(design.trial, seed, options.cache)
         return {}
-    outcome = check_outcome(design, seed, options.cache)
-    if design.peers and not options.no_peers and seed < FIRST_SEED + PEER_DATA_SETS:
+    outcome = check_outcome(design, seed, options)
+    if design.peers and not options.verdicts and seed < FIRST_SEED + PEER_DATA_SETS:
         outcome |= peer_outcomes(design.trial, seed, options.cache)
     return outcome
 
 
-def check_outcome(design, seed, cache):
-    fit = fitted(design, seed, cache)
-    report = oc.check(fit, by=design.by, alpha=ALPHA, progressbar=False)
-    outcome = {"flagged": not report.passed, "top_kind": report.table["kind"].iloc[0]}
-    return outcome | (band_outcomes(fit, seed) if design.bands else {})
+def check_outcome(design, seed, options):
+    """Take the verdict of `check`, without the time that goes to what it shows beside it."""
+    fit = fitted(design, seed, options.cache)
+    analysis = Analysis.of(fit, {"progressbar": False})
+    causes = decide(analysis, [design.by] if design.by else [], ALPHA).causes["cause"].tolist()
+    outcome = {"flagged": bool(causes), "first": "".join(causes[:1]), "n_causes": len(causes)}
+    return outcome | (band_outcomes(fit, seed) if design.bands and not options.verdicts else {})
 
 
 def band_outcomes(fit, seed):

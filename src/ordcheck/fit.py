@@ -65,6 +65,13 @@ class Fit:
         return self.origin is not None
 
     @property
+    def formula(self) -> Formula:
+        """The probabilities of a new subject, or failing that of the fitted ones."""
+        formula = self.population.formula if self.population else self.fitted
+        assert formula
+        return formula
+
+    @property
     def covariates(self) -> tuple[str, ...]:
         """The columns of this table that the model uses."""
         return tuple(name for name in self.design.covariates if name in self.records.table)
@@ -92,8 +99,7 @@ class Fit:
     @cached_property
     def ranks(self) -> Ranks:
         """An order of the records and subjects that owes nothing to the order of the rows."""
-        formula = self.population.formula if self.population else self.fitted
-        return self.records.ranks(list(record_inputs(formula.terms if formula else ()).values()))
+        return self.records.ranks(list(record_inputs(self.formula.terms).values()))
 
     def with_data(self, table: pd.DataFrame) -> Fit:
         """Return other subjects' records under the same posterior, for external validation.
@@ -151,8 +157,7 @@ class Fit:
 
     def _facts(self) -> dict[str, list[str]]:
         records, design, (chains, draws) = self.records, self.design, self.draws.shape
-        formula = self.population.formula if self.population else self.fitted
-        link = f", cumulative {formula.link}" if formula and formula.link else ""
+        link = f", cumulative {self.formula.link}" if self.formula.link else ""
         dropped = f" ({records.n_dropped} dropped: no response)" if records.n_dropped else ""
         subject, refused = records.subjects.name, dict[str, list[str]]()
         for level, why in self.refusals.items():

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from ordcheck._typing import Container, Seed, as_names
 from ordcheck.checks.beside import levels_within_reach, with_population_row
-from ordcheck.checks.parameters import convergence_of
+from ordcheck.checks.convergence import convergence_of
 from ordcheck.checks.run import decide
 from ordcheck.checks.verdict import Verdict
 from ordcheck.diagnostics.analysis import Analysis, Options
@@ -20,21 +20,27 @@ if TYPE_CHECKING:
 
 
 class Report(Verdict):
-    """A verdict, its findings, and the levels side by side.
+    """A verdict, its likeliest causes, and the levels side by side.
 
     Attributes
     ----------
+    causes : pandas.DataFrame
+        At most three faults, in the order in which to mend them. ``cause`` names one, ``finding``
+        says what was seen and ``advice`` what to try; ``check``, ``variable`` and ``pvalue`` are
+        those of its leading test. A name with "or" means that the records cannot tell which.
     table : pandas.DataFrame
         One row per test, strongest first. ``check``, ``kind``, ``variable`` and ``level`` name it.
         ``pvalue`` is adjusted for the number of tests, with the Monte Carlo error ``mcse``;
-        ``raw_pvalue`` is not. ``finding`` is a sentence, about the place given by ``cutpoint``,
-        ``stratum`` and ``region``, which maps each variable to its lowest and highest value there
-        (for calibration, to the mean prediction). ``df`` counts the sums tested, and
-        ``fitted_share`` is how much of the pattern the model reproduces by construction. ``status``
-        is "misfit", "no misfit", or why the test has no power: "fitted by construction" or "too few
-        records". ``few_draws`` and ``borderline`` mark a test with too few effective draws, and one
-        within Monte Carlo error of `alpha`. A row for which ``decides`` is false is never
-        ``flagged``, whatever its status, and is left out if summing histories would take long.
+        ``raw_pvalue`` is not. ``cause`` is the one that explains a flagged test, if any of the
+        three does. ``finding`` is a sentence, about the place given by ``cutpoint``, ``stratum``
+        and ``region``, which maps each variable to its lowest and highest value there (for
+        calibration, to the mean prediction); ``gap`` is the observed share there, less the
+        predicted. ``df`` counts the sums tested, and ``fitted_share`` is how much of the pattern
+        the model reproduces by construction. ``status`` is "misfit", "no misfit", or why the test
+        has no power: "fitted by construction" or "too few records". ``few_draws`` and
+        ``borderline`` mark a test with too few effective draws, and one within Monte Carlo error
+        of `alpha`. A row for which ``decides`` is false is never ``flagged``, whatever its status,
+        and is left out if summing histories would take long.
     levels : pandas.DataFrame
         As from `compare_levels`, at 100 draws; fewer where a Markov model has very many states.
     alpha : float
@@ -42,11 +48,14 @@ class Report(Verdict):
         The level that the verdict rests on.
     notes : tuple of str
         What limits the verdict as a whole; what limits single tests is in `table`.
+    convergence : named tuple
+        ``r_hat`` and ``ess``, the worst among all variables but the subjects' effects, and a
+        ``remark`` if the first is over 1.05 or the second under 100. It does not change `passed`.
     fit : Fit
     """
 
     def plot(self, **keywords: Any) -> Figure:
-        """Draw one page that opens on what was flagged; see `plot_report`."""
+        """Draw one page that opens on the causes; see `plot_report`."""
         return plot_report(self, **keywords)
 
 
@@ -59,10 +68,11 @@ def check(
     random_seed: Seed = None,
     **options: Unpack[Options],
 ) -> Report:
-    """Test the model, and say what is wrong and where.
+    """Test the model, and say what is wrong, where, and what to try.
 
-    The tests cover calibration per cutpoint; residuals by time, by covariate, and by time within
-    groups; proportional odds; serial dependence; and the effects' distribution. They allow for
+    The tests cover what a prior or the sampler keeps the model from fitting; the link and
+    calibration; time, and a delay; each of the model's columns, alone and over time; proportional
+    odds; serial dependence and transitions; and the effects' distribution. They allow for
     estimation, for dependence within subjects and for their own number. They rest on the
     sequential level; or on the conditional one if the fit has no time, or if another endpoint that
     shares the effects may decide which records exist.
@@ -71,7 +81,8 @@ def check(
     ----------
     fit : Fit, InferenceData or DataTree
     by : str or sequence of str, optional
-        Columns to test besides those that the model uses.
+        Columns to test besides those that the model uses. They share a part of `alpha` that is
+        set aside for them, so naming any changes no other test.
     alpha : float
         The chance of any false alarm.
     ci_prob : float, optional
@@ -79,8 +90,8 @@ def check(
     random_seed : int or numpy.random.Generator, optional
         For the population-level test that is shown beside the verdict, and does not decide it.
     **options
-        See `Options`. By default the tests use 1,000 draws (down to 400 for a large problem), and
-        a `tolerance` that is small beside their sampling error.
+        See `Options`. By default the tests use 200 to 1,000 draws, and a `tolerance` that is
+        small beside their sampling error.
 
     Returns
     -------
@@ -93,15 +104,19 @@ def check(
 
     Notes
     -----
-    Each test takes a few weighted sums of residuals at every draw. With m their posterior mean,
-    V_rep their covariance under the model and V_post that across draws, it refers m' (V_rep -
-    V_post)^-1 m to a chi-square distribution, with the small corrections that the manual's Methods
-    page gives. Subtracting V_post allows for estimation, without which such a test is conservative
-    (Robins et al., 2000). The p-values are then adjusted as by Sidak (1967), with unequal weights:
-    a test with the share w of `alpha` reports 1 - (1 - p)^(1 / w).
+    Each test is a few weighted sums of residuals. The directions in which the parameters can move
+    the predictions are projected out of them (Neyman, 1959), so neither estimation nor the priors
+    bear on them, and those directions get a test of their own. Where the parameters are too many,
+    the sums' covariance across draws is subtracted from that under the model; without either step
+    such a test is conservative (Robins et al., 2000). The manual's Methods page has the details.
+    The p-values are then adjusted as by Sidak (1967), with unequal weights: a test with the share
+    w of `alpha` reports 1 - (1 - p)^(1 / w).
 
     References
     ----------
+    Neyman (1959). Optimal asymptotic tests of composite statistical hypotheses. In Grenander
+    (ed.), Probability and Statistics, 213-234.
+
     Robins, van der Vaart and Ventura (2000). Asymptotic distribution of p values in
     composite null models. Journal of the American Statistical Association 95, 1143-1156.
 
@@ -111,9 +126,8 @@ def check(
     Examples
     --------
     >>> report = oc.check(fit, random_seed=1)
-    >>> flagged = report.table.query("flagged")[["check", "variable", "finding"]]
-    >>> report.passed == flagged.empty
-    True
+    >>> report.passed, report.causes["cause"].tolist()
+    (False, ['time course'])
     """
     alpha, ci_prob = probability("alpha", alpha), probability("ci_prob", ci_prob)
     analysis = Analysis.of(fit, options)

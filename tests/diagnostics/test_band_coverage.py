@@ -131,3 +131,12 @@ def test_a_replicate_gives_each_subject_one_fresh_effect():
     expected = np.kron(np.eye(2), [[1, within], [within, 1]])
     assert_allclose(np.corrcoef(y.T), expected, atol=0.04)
     assert_allclose(y.mean(axis=0), 0.5, atol=0.02)
+
+
+def test_the_conditional_calibration_band_is_as_wide_as_the_curve_varies():
+    """With known parameters, a 95% band over 15 bins reaches about 2.9 SDs of the curve."""
+    fits = (exact_fit(simulate(60, 5, sd=SD, seed=i), sd=SD, shape=(2, 100)) for i in range(40))
+    curves = [oc.calibration(fit, level="conditional", bins=5, random_seed=0) for fit in fits]
+    sds = np.std([x.residual.mean(["chain", "draw"]) for x in curves], axis=0)
+    widths = np.mean([x.simultaneous_band.diff("ci_bound")[..., 0] / 2 for x in curves], axis=0)
+    assert 2.5 < np.median(widths / sds) < 3.3

@@ -78,13 +78,16 @@ def test_the_page_opens_on_the_strongest_finding(report):
     figure = report.plot(random_seed=0)
     assert isinstance(figure, Figure)
     headings = [text.get_text() for part in figure.subfigs for text in part.texts]
-    assert next(x for x in headings if "lagged:" in x) == "Flagged: residuals by week"
+    assert next(x for x in headings if "lagged:" in x or x[0].isdigit()).startswith("1. Time")
+    assert report.causes.advice[0] in words(figure)
     assert report.table.finding[0] in words(figure)
     assert any(marks(ax, "flagged") for ax in figure.axes[:2])
 
 
 def test_the_page_of_a_pass_shows_the_usual_plots(report):
-    shown = words(replace(report, table=report.table.assign(flagged=False)).plot())
+    shown = words(
+        replace(report, table=report.table.assign(flagged=False), causes=report.causes[:0]).plot()
+    )
     for name in "residuals by week", "calibration", "serial dependence", "effects":
         assert f"Not flagged: {name}" in shown
 

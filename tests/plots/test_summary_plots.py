@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib import pyplot
 from numpy.testing import assert_allclose
 
 import ordcheck as oc
@@ -80,7 +81,8 @@ def test_vpc_is_sequential_if_marginal_is_refused(fit):
 
 
 def flagging(report, **row):
-    return replace(report, table=pd.DataFrame([{"flagged": True, "cutpoint": "mild"} | row]))
+    row = {"flagged": True, "cutpoint": "mild", "check": "residuals by time", "gap": -0.1} | row
+    return replace(report, table=pd.DataFrame([row]))
 
 
 @pytest.mark.parametrize(
@@ -92,22 +94,41 @@ def flagging(report, **row):
     ],
 )
 def test_a_report_points_at_its_region(summary, report, region, expected):
-    report = flagging(report, kind="time", region=region)
-    axes = oc.plot_residuals(summary.sel(level="marginal"), report=report)
+    below = summary.sel(level="marginal").assign(residual=lambda x: -abs(x.residual))
+    axes = oc.plot_residuals(below, report=flagging(report, region=region))
     assert [xy(ax, "flagged")[0].tolist() for ax in axes.flat] == expected
 
 
-def test_a_report_points_at_the_nearest_bin_at_its_own_level(fit, report):
-    report = flagging(report, kind="calibration", region={"predicted": (0.6, 0.6)})
-    ((other, ax),) = oc.plot_calibration(fit, report=report)
-    x = xy(ax, "values")[0]
-    assert_allclose(xy(ax, "flagged")[0], [x[np.abs(x - 0.6).argmin()]])
-    assert not marks(other, "flagged")
-    assert "sequential: posterior mean" in words(ax.figure)
+def test_a_point_that_contradicts_a_finding_is_not_marked(fit, report):
+    """At week 2 low responses are too few."""
+    for gap, n_marked in (-0.1, 1), (0.1, 0):
+        axes = oc.plot_residuals(fit, report=flagging(report, region={"week": (2, 2)}, gap=gap))
+        assert sum(len(xy(ax, "flagged")[0]) for ax in axes.flat) == n_marked
+
+
+def test_each_finding_quotes_the_point_that_it_marks(fit, report):
+    table = report.table.query("decides and df > 0 and cutpoint.notna() and kind != 'prior'")
+    assert {"calibration", "time", "covariate", "proportional odds"} <= set(table.kind)
+    for row in table.itertuples():
+        own = replace(report, table=table.loc[[row.Index]].assign(flagged=True))
+        if row.kind == "calibration":
+            axes = oc.plot_calibration(fit, report=own)
+        else:
+            axes = oc.plot_residuals(
+                oc.residual_summary(fit, list(row.region), level="sequential"), report=own
+            )
+        (ax,) = (ax for ax in axes.flat if len(xy(ax, "flagged")[0]))
+        x, y = xy(ax, "values")
+        assert y[np.abs(x - xy(ax, "flagged")[0]).argmin()] == pytest.approx(row.gap, abs=1e-4)
+        assert (
+            f"{100 * abs(row.gap):.1f} percentage points {'more' if row.gap > 0 else 'less'}"
+            in row.finding
+        )
+        pyplot.close("all")
 
 
 def test_a_vpc_points_at_both_sides_of_a_flagged_cutpoint(fit, report):
-    axes = oc.plot_vpc(fit, report=flagging(report, kind="time", region={"week": (2, 2)}))
+    axes = oc.plot_vpc(fit, report=flagging(report, region={"week": (2, 2)}))
     assert [bool(marks(ax, "flagged")) for ax in axes.flat] == [False, True, True]
 
 

@@ -6,13 +6,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from ordcheck.stats.reference import chi_square
+from ordcheck.stats.chi_square import chi_square
 from ordcheck.stats.relay import Relay
 from ordcheck.stats.residual_sums import (
     CategoryResiduals,
     CellWeights,
     CumulativeResiduals,
-    FeatureWeights,
     ResidualSums,
     TabulatedResiduals,
 )
@@ -30,24 +29,19 @@ RESIDUALS = {
 DATA_SETS = np.array(list(product(range(3), repeat=4)))
 
 
-def weights_and_matrix(kind, n_columns):
+def weights_and_matrix(n_columns):
     """Return weights, and the same as a dense array (record, column, sum)."""
-    if kind == "features":
-        features = np.random.default_rng(1).normal(size=(2, 4))
-        dense = np.einsum("fi,cd->icfd", features, np.eye(n_columns))
-        return FeatureWeights(features[:, None]), dense.reshape(4, n_columns, -1)
     cells = np.array([[0, 1, -1, 0], [1, 1, 0, -1], [0, 0, 0, 1]])[:n_columns]
     members = cells[..., None] == np.arange(2)
     dense = np.einsum("cia,cd->icda", members / members.sum(axis=1)[:, None], np.eye(n_columns))
     return CellWeights.of(cells[None], 2).as_means(), dense.reshape(4, n_columns, -1)
 
 
-@pytest.mark.parametrize("kind", ["features", "cells"])
 @pytest.mark.parametrize("name", RESIDUALS)
 @pytest.mark.parametrize("units", [None, np.array([0, 0, 1, 1])])
-def test_covariance_over_all_data_sets(name, kind, units):
+def test_covariance_over_all_data_sets(name, units):
     residuals = RESIDUALS[name]
-    weights, dense = weights_and_matrix(kind, residuals.of(DATA_SETS[0]).shape[-1])
+    weights, dense = weights_and_matrix(residuals.of(DATA_SETS[0]).shape[-1])
     chances = P[0, np.arange(4), DATA_SETS].prod(axis=1)
     if units is not None:  # make the first two records agree more, and keep their marginals
         pair = np.array([[1, -1, 0], [-1, 1, 0], [0, 0, 0]])[DATA_SETS[:, 0], DATA_SETS[:, 1]]
@@ -80,4 +74,4 @@ def test_a_fitted_mean_gives_the_classical_test_of_one_group():
     tested = chi_square(sums, np.array([[30.0, 30], [30, 100]]), external=False)
     classical = (y[:30].sum() - 30 * y.mean()) ** 2 / 21
     assert tested.df == 1
-    assert stats.chi2.isf(tested.pvalue, 1) == pytest.approx(classical / 1.06, rel=0.01)
+    assert stats.chi2.isf(np.exp(tested.log_pvalue), 1) == pytest.approx(classical, rel=0.01)

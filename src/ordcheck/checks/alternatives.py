@@ -7,14 +7,13 @@ An error in the bent predictions can only cost power: any table makes a valid te
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from ordcheck._typing import Array
 from ordcheck.checks.centre import TINY, Centre
-from ordcheck.checks.predicted import Predicted
+from ordcheck.checks.predicted import Fixed, Predicted
 from ordcheck.checks.residual_tests import ResidualTest
 from ordcheck.checks.results import Finding, Hypothesis
 from ordcheck.diagnostics.analysis import Analysis
@@ -24,8 +23,9 @@ from ordcheck.prediction.refinement import NotConvergedError
 
 STEP = 0.1
 """The size of a bend: small enough to be linear, and large beside the error of an integral."""
-_LEAST_SHARE = 1e-3  # free cutpoints absorb nearly all of a bend; below this, the rest is noise
-_LEAST_CHANGE = 1e-6  # the variance of a bend that changes nothing but the rounding
+_LEAST_SHARE = 0.01  # where a fit absorbs more of a bend, the rest is the table's own noise
+_NOISE = 0.35  # more than other tests have, as the table rests on few draws
+_LEAST_VARIANCE = 0.05  # with less, the records could not show a bend of any size
 
 
 class Alternatives:
@@ -34,32 +34,39 @@ class Alternatives:
     def __init__(self, analysis: Analysis, level_name: str, centre: Centre) -> None:
         self._fit = replace(analysis.fit, draws=analysis.fit.draws.only(centre.central))
         self._level_name, self._tolerance = level_name, analysis.tolerance
+        self.population = analysis.fit.population or Population(analysis.fit.formula)
+        """What is bent. If the effects cannot be integrated, they are among its parameters."""
         self._mean = centre.predicted.p
         self._unbent = Predicted.of(
             analysis.level(level_name).predict(analysis.fit.draws.block(centre.central))
         )
 
+    def predict(self, other: Population) -> Predicted:
+        """Predict the records under another model."""
+        fit = replace(self._fit, population=other, fitted=None if other.latents else other.formula)
+        level = level_of(fit, self._level_name, self._tolerance)
+        return Predicted.of(level.predict(fit.draws.block(np.arange(fit.draws.size))))
+
+    def score(self, bent: Population) -> Fixed | None:
+        """Return a bend's score, unless the bent model cannot be integrated."""
+        try:
+            predicted = self.predict(bent)
+        except NotConvergedError:
+            return None
+        unbent, changed = (x.p.mean(axis=1, keepdims=True) for x in (self._unbent, predicted))
+        usual = (self._mean + unbent) / 2  # so that no category is rare in only one of them
+        return Fixed(((changed - unbent) / STEP / usual.clip(TINY))[None])
+
     def tests(
         self, bent: Population, hypothesis: Hypothesis, describe: Callable[[bool], Finding]
-    ) -> list[ResidualTest]:
-        """Return the test against a bent model, or none if that cannot be integrated.
-
-        `describe` is told whether the records lean towards the bend, or away from it.
-        """
-        fit = replace(self._fit, population=bent, fitted=None if bent.latents else bent.formula)
-        try:
-            level = level_of(fit, self._level_name, self._tolerance)
-            predicted = Predicted.of(level.predict(fit.draws.block(np.arange(fit.draws.size))))
-        except NotConvergedError:
-            return []
-        change = (predicted.p - self._unbent.p).mean(axis=1, keepdims=True)
-        usual = (self._mean + self._unbent.p.mean(axis=1, keepdims=True)) / 2
-        table: Array = (change / usual.clip(TINY))[None]
-        test = ResidualTest(
-            hypothesis=hypothesis,
-            residual=lambda _: table,
-            least_variance=_LEAST_CHANGE,
-            least_share=_LEAST_SHARE,
-            describe=lambda _, sums: describe(bool(sums[0] > 0)),
-        )
-        return [test]
+    ) -> Iterator[ResidualTest]:
+        """Yield a bend's test; `describe` is told whether the records lean towards the bend."""
+        if score := self.score(bent):
+            yield ResidualTest(
+                hypothesis=hypothesis,
+                residual=score,
+                least_variance=_LEAST_VARIANCE,
+                least_share=_LEAST_SHARE,
+                noise=_NOISE,
+                describe=lambda _, sums: describe(bool(sums[0] > 0)),
+            )

@@ -11,16 +11,17 @@ import numpy as np
 from ordcheck.checks.alternatives import Alternatives
 from ordcheck.checks.calibration import calibration_tests
 from ordcheck.checks.centre import Centre, centre_of
-from ordcheck.checks.covariates import covariate_tests, overall_test, time_tests
+from ordcheck.checks.covariates import ColumnTests
+from ordcheck.checks.delay import delay_tests
 from ordcheck.checks.dependence import dependence_tests, exchangeable_test
 from ordcheck.checks.effects import drawn_effect_results, effect_tests
-from ordcheck.checks.link import link_tests
-from ordcheck.checks.parameters import Parameters
+from ordcheck.checks.link import link_tests, widening_score
 from ordcheck.checks.priors import prior_result, prior_test
 from ordcheck.checks.residual_tests import ResidualTest, measure
 from ordcheck.checks.results import Hypothesis, TestResult
 from ordcheck.checks.transitions import transition_test
 from ordcheck.diagnostics.analysis import Analysis
+from ordcheck.diagnostics.parameters import Parameters
 from ordcheck.fit import Fit
 from ordcheck.prediction.randomness import Randomness
 from ordcheck.stats.visits import Visits
@@ -39,7 +40,7 @@ class Battery(NamedTuple):
 
 
 def run_battery(analysis: Analysis, level: str, by: Sequence[str], all_draws: bool) -> Battery:
-    """Run the tests that decide the verdict; unless `all_draws` are asked for, on enough of them."""
+    """Run the tests that decide the verdict; on enough draws, unless all are asked for."""
     fit, centre = analysis.fit, centre_of(analysis, level)
     enough = np.clip(_NODE_BUDGET // analysis.level(level).cost, LEAST_TEST_DRAWS, TEST_DRAWS)
     few = analysis if all_draws else analysis.thinned(centre.n_draws if centre else int(enough))
@@ -48,17 +49,24 @@ def run_battery(analysis: Analysis, level: str, by: Sequence[str], all_draws: bo
     records = fit.records
     visits = None if records.times is None else Visits(records.subject, records.times)
     learnt_from = visits if level == "sequential" and fit.integrated else None
-    n_moving = 0 if centre else len(Parameters.of(fit))
+    alternatives = Alternatives(analysis, level, centre) if centre else None
+    widening = widening_score(records, alternatives) if alternatives else None
+    columns = ColumnTests(records, learnt_from, widening)
     tests = [
-        *calibration_tests(records, n_moving),
-        *_column_tests(fit, by, learnt_from),
+        *calibration_tests(records, n_moving=0 if centre else len(Parameters.of(fit))),
+        *(
+            test
+            for name in dict.fromkeys([*_used(fit), *by])
+            for test in columns.of(name, name in _used(fit))
+        ),
         *_history_tests(fit, level, visits, random),
     ]
+    if alternatives:
+        tests += delay_tests(fit, alternatives, learnt_from)
     if fit.external:  # nothing was fitted to these records, so every direction can be tested
-        tests = [replace(x, is_projected=False) for x in (*tests, overall_test(records, learnt_from))]
-    if centre:
-        alternatives = Alternatives(analysis, level, centre)
-        tests += [*link_tests(fit, alternatives), *effect_tests(fit, alternatives)]
+        tests = [replace(x, is_projected=False) for x in (*tests, columns.overall())]
+    if alternatives:
+        tests += [*link_tests(records, alternatives), *effect_tests(fit, alternatives)]
     priors = [] if fit.external else [prior_test(records, _used(fit), centre, learnt_from)]
 
     measured = measure(few, level, [*tests, *priors], centre, random)
@@ -77,16 +85,6 @@ def run_battery(analysis: Analysis, level: str, by: Sequence[str], all_draws: bo
 def _used(fit: Fit) -> list[str]:
     """Return the time, and the columns that the model uses."""
     return [name for name in dict.fromkeys([fit.records.time, *fit.covariates]) if name]
-
-
-def _column_tests(fit: Fit, by: Sequence[str], learnt_from: Visits | None) -> list[ResidualTest]:
-    records, tests = fit.records, list[ResidualTest]()
-    for name in dict.fromkeys([*_used(fit), *by]):
-        if name == records.time:
-            tests += time_tests(records, learnt_from)
-        else:
-            tests += covariate_tests(records, name, learnt_from, in_model=name in fit.covariates)
-    return tests
 
 
 def _history_tests(

@@ -11,7 +11,7 @@ import pandas as pd
 from ordcheck._typing import Seed
 from ordcheck.checks import wording
 from ordcheck.checks.battery import LEAST_TEST_DRAWS
-from ordcheck.checks.covariates import time_tests
+from ordcheck.checks.covariates import ColumnTests
 from ordcheck.checks.multiplicity import Adjusted
 from ordcheck.checks.residual_tests import measure
 from ordcheck.checks.rows import Row, row_of
@@ -34,9 +34,16 @@ def with_population_row(
 ) -> pd.DataFrame:
     """Return the table of tests, with a population level's residuals by time if within reach."""
     fit, (level,) = analysis.fit, analysis.level_names(None, ["marginal"])
-    few = replace(analysis, tolerance=analysis.tolerance or USUAL_TOLERANCE).thinned(LEAST_TEST_DRAWS)
+    few = replace(analysis, tolerance=analysis.tolerance or USUAL_TOLERANCE).thinned(
+        LEAST_TEST_DRAWS
+    )
     rows: list[Row] = []
-    if fit.records.time and fit.has_memory and level in POPULATION_LEVELS and level != decided.level:
+    if (
+        fit.records.time
+        and fit.has_memory
+        and level in POPULATION_LEVELS
+        and level != decided.level
+    ):
         with suppress(NotConvergedError):
             if _affordable(few, level) >= len(few.ids):
                 rows = _population_rows(few, level, alpha, seed)
@@ -45,7 +52,7 @@ def with_population_row(
 
 def _population_rows(analysis: Analysis, level: str, alpha: float, seed: Seed) -> list[Row]:
     fit, rows = analysis.fit, []
-    for test in islice(time_tests(fit.records, None), 1):
+    for test in islice(ColumnTests(fit.records).by_time(), 1):
         (measured,) = measure(analysis, level, [test], None, Randomness.of(fit, seed))
         row = row_of(Adjusted(measured.result(test, level, external=fit.external), _SHARE), alpha)
         notes = row["finding"], wording.population_note(fit), "This does not decide the verdict."

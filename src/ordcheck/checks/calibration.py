@@ -49,7 +49,8 @@ def _test(records: Records, k: int, slack: float) -> ResidualTest:
         return np.concatenate([counts > 0, counts, *means], axis=1)
 
     def describe(means: Array, _sums: Array) -> Finding:
-        counts, predicted, gap = means[1], *means[2:] / means[0].clip(1e-9)
+        share_filled, counts = means[:2]
+        predicted, gap = means[2:] / share_filled.clip(1e-9)
         z = counts * np.abs(gap) / np.sqrt(counts * predicted * (1 - predicted) + 1)
         worst = z.argmax()
         stratum = f"predictions near {predicted[worst]:.0%}"
@@ -69,6 +70,7 @@ def _test(records: Records, k: int, slack: float) -> ResidualTest:
         features=lambda predicted: _bins(predicted.cumulative[k]),
         least_variance=_LEAST_VARIANCE,
         slack=slack,
+        noise=0.2,
         locate=means_by_bin,
         describe=describe,
     )

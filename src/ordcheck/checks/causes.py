@@ -33,14 +33,13 @@ def group_by_cause(
     alpha: float,
 ) -> list[list[Adjusted]]:
     """Return the groups, each led by its first test. Without a centre, nothing can be mended."""
-    # A posterior that is not the data's can trip any test, so that comes first.
-    left = sorted(flagged, key=lambda x: (x.result.hypothesis.kind != "prior", -x.strength))
+    left = sorted(flagged, key=lambda x: (not x.result.finding.comes_first, -x.strength))
     groups: list[list[Adjusted]] = []
     mended = centre
 
     def is_explained(other: Adjusted) -> bool:
         test = tests.get(other.result.hypothesis)
-        if not (centre and mended and test):
+        if not (centre and mended and test) or other.result.finding.comes_first:
             return False
         share = _statistic(test, mended) / max(_statistic(test, centre), TINY)
         return share < _MOSTLY or other.pvalue_at(share * other.result.chi_square.statistic) > alpha

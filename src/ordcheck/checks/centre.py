@@ -12,9 +12,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ordcheck._typing import Array
-from ordcheck.checks.parameters import Parameters
 from ordcheck.checks.predicted import Predicted
 from ordcheck.diagnostics.analysis import Analysis
+from ordcheck.diagnostics.parameters import Parameters
 from ordcheck.model.draws import Block
 from ordcheck.stats.table_sums import orthonormal
 

@@ -7,144 +7,178 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from ordcheck._typing import Array
 from ordcheck.checks.cell_findings import CellFindings
-from ordcheck.checks.predicted import AtCutpoints, location, spread, tested_cutpoints
+from ordcheck.checks.predicted import AtCutpoints, Residual, location, spread, tested_cutpoints
 from ordcheck.checks.residual_tests import ResidualTest
-from ordcheck.checks.results import Hypothesis
+from ordcheck.checks.results import Finding, Hypothesis
 from ordcheck.checks.variables import Variable, bounded, dummies, unlearnt
 from ordcheck.diagnostics.cell_summary import SPARSE_COUNT
+from ordcheck.model.partitions import determines
 from ordcheck.model.records import Records
 from ordcheck.stats.visits import Visits
 
+_BY, _AND_CUTPOINT, _ODDS = "residuals by covariate", " and cutpoint", "proportional odds"
 _MAX_GROUPS = 4  # a covariate with so few values is taken for arms
 # A location residual has a variance of up to 1/3, and a spread residual of up to 1/5. A sum needs
 # a few records' worth.
-_LEAST_LOCATION_VARIANCE, _LEAST_SPREAD_VARIANCE = 1.0, 0.5
+LEAST_LOCATION_VARIANCE, _LEAST_SPREAD_VARIANCE = 1.0, 0.5
+
+
+def time_course(name: str) -> tuple[str, str]:
+    """Return the cause and the advice for a misfit over time."""
+    advice = f"Give the course in {name} another shape, such as a curve or a term for each visit."
+    return "time course", advice
 
 
 @dataclass(frozen=True)
 class _Topic:
-    """The cells that some tests point to, and the repair if responses are shifted there."""
+    """The cells that a test's finding points to, and what it means."""
 
-    records: Records
-    learnt_from: Visits | None
     cells: CellFindings
-    name: str
     cause: str
     advice: str
+    is_about_odds: bool = False
 
-    def shift_test(self, hypothesis: Hypothesis, features: Array) -> ResidualTest:
-        """Test whether the responses are higher or lower than predicted, along some features."""
-        return ResidualTest(
-            hypothesis=hypothesis,
-            residual=location,
-            features=unlearnt(features, self.learnt_from),
-            least_variance=_LEAST_LOCATION_VARIANCE,
-            locate=self.cells.sums,
-            describe=lambda sums, _: replace(
-                self.cells.largest(sums), cause=self.cause, advice=self.advice
-            ),
+    def describe(self, sums: Array, _signs: Array) -> Finding:
+        found = self.cells.opposed(sums) if self.is_about_odds else self.cells.largest(sums)
+        return replace(found, cause=self.cause, advice=self.advice)
+
+    def about_odds(self, name: str) -> _Topic:
+        advice = f"Let the effect of {name} differ between cutpoints, or let it change the scale."
+        return _Topic(self.cells, f"non-proportional odds in {name}", advice, is_about_odds=True)
+
+
+@dataclass(frozen=True)
+class ColumnTests:
+    """Makes the tests by the columns of a table."""
+
+    records: Records
+    learnt_from: Visits | None = None
+    """Given if the predictions learn from earlier visits; see `unlearnt`."""
+    widening: Residual | None = None
+    """The score for moving all of a subject's cutpoints apart."""
+
+    def overall(self) -> ResidualTest:
+        """Test for a shift of all responses, which only records new to the posterior can show."""
+        advice = "Shift the cutpoints for these subjects, or find what sets them apart."
+        topic = _Topic(CellFindings(self.records, []), "overall level", advice)
+        hypothesis = Hypothesis(
+            "calibration in the large", "calibration", self.records.response, 10
+        )
+        return self._shift(hypothesis, topic, np.ones((1, len(self.records))))
+
+    def of(self, name: str, in_model: bool) -> Iterator[ResidualTest]:
+        """Yield the tests by a column: by itself and, unless it is the time, over time."""
+        if name == self.records.time:
+            yield from self.by_time()
+        elif len((variable := Variable.of(self.records, name)).stratum) > 1:
+            yield from self._by_used(variable) if in_model else self._by_unused(variable)
+            yield from self._over_time(variable, in_model)
+
+    def by_time(self) -> Iterator[ResidualTest]:
+        """Yield the tests by time, first that of every cell."""
+        if not (time := self._time):
+            return
+        name = time.name
+        topic = _Topic(CellFindings(self.records, [time.stratum]), *time_course(name))
+        yield self._cells(
+            Hypothesis(f"residuals by time{_AND_CUTPOINT}", "time", name, 1), topic, time
+        )
+        yield self._shift(Hypothesis("residuals by time", "time", name, 3), topic, time.curve)
+        yield from self._spread(
+            Hypothesis(_ODDS, _ODDS, name, 1), topic.about_odds(name), time.trend
         )
 
-    def cell_test(self, hypothesis: Hypothesis, variable: Variable) -> ResidualTest:
-        """Test every cell at every cutpoint; leaving out a sparse one merges its two categories."""
-        return replace(
-            self.shift_test(hypothesis, variable.trend),
-            residual=AtCutpoints(tested_cutpoints(self.records)),
-            features=dummies(variable.stratum),
-            least_variance=SPARSE_COUNT,
-        )
+    @cached_property
+    def _time(self) -> Variable | None:
+        time = self.records.time and Variable.of(self.records, self.records.time)
+        return time if time and len(time.stratum) > 1 else None
 
-    def spread_test(self, hypothesis: Hypothesis, features: Array) -> ResidualTest:
-        """Test whether they spread wider or narrower, which proportional odds do not allow."""
-        cause = f"non-proportional odds in {self.name}"
-        advice = f"Let the effect of {self.name} differ between cutpoints, or change the scale."
-        return ResidualTest(
-            hypothesis=hypothesis,
-            residual=spread,
-            features=bounded(features),
-            least_variance=_LEAST_SPREAD_VARIANCE,
-            locate=self.cells.sums,
-            describe=lambda sums, _: replace(self.cells.opposed(sums), cause=cause, advice=advice),
-        )
+    def _by_used(self, variable: Variable) -> Iterator[ResidualTest]:
+        name = variable.name
+        advice = f"Let {name} act in another way: by another curve, or by a term of its own."
+        topic = _Topic(CellFindings(self.records, [variable.stratum]), f"effect of {name}", advice)
+        odds = topic.about_odds(name)
+        yield self._shift(Hypothesis(_BY, "covariate", name, 3), topic, variable.curve)
+        # With no curve to get wrong, only the cutpoints are left to disagree.
+        in_cells = topic if len(variable.curvature) or len(self.records.categories) == 2 else odds
+        yield self._cells(Hypothesis(_BY + _AND_CUTPOINT, "covariate", name, 1), in_cells, variable)
+        yield from self._spread(Hypothesis(_ODDS, _ODDS, name, 6), odds, variable.trend)
 
-
-def overall_test(records: Records, learnt_from: Visits | None) -> ResidualTest:
-    """Test for a shift of all responses, which only records new to the posterior can show."""
-    advice = "Shift the cutpoints for these subjects, or find the covariate that sets them apart."
-    topic = _Topic(records, learnt_from, CellFindings(records, []), "", "overall level", advice)
-    hypothesis = Hypothesis("calibration in the large", "calibration", records.response, weight=10)
-    return topic.shift_test(hypothesis, np.ones((1, len(records))))
-
-
-def time_tests(records: Records, learnt_from: Visits | None) -> Iterator[ResidualTest]:
-    """Yield the tests by time, first that of every cell.
-
-    `learnt_from` is given if the predictions learn from earlier visits; see `unlearnt`.
-    """
-    time = Variable.of(records, name := str(records.time))
-    if len(time.stratum) < 2:
-        return
-    advice = f"Give the course in {name} another shape, such as a curve or a term for each visit."
-    cells = CellFindings(records, [time.stratum])
-    topic = _Topic(records, learnt_from, cells, name, "time course", advice)
-    yield topic.cell_test(Hypothesis("residuals by time and cutpoint", "time", name, 1), time)
-    yield topic.shift_test(Hypothesis("residuals by time", "time", name, 3), time.curve)
-    if len(records.categories) > 2:
-        yield topic.spread_test(Hypothesis("proportional odds", "proportional odds", name, 1), time.trend)
-
-
-def covariate_tests(
-    records: Records, name: str, learnt_from: Visits | None, *, in_model: bool
-) -> Iterator[ResidualTest]:
-    """Yield the tests by a column, by itself and over time."""
-    variable = Variable.of(records, name)
-    if len(variable.stratum) < 2:
-        return
-
-    def hypothesis(check: str, kind: str, weight: float) -> Hypothesis:
-        return Hypothesis(check, kind, name, weight, "" if in_model else "by")
-
-    if in_model:
-        cause, advice = f"effect of {name}", f"Give the effect of {name} another shape."
-    else:
-        cause, advice = f"omitted {name}", f"Add {name} to the model."
-    topic = _Topic(records, learnt_from, CellFindings(records, [variable.stratum]), name, cause, advice)
-    if in_model:
-        yield topic.shift_test(hypothesis("residuals by covariate", "covariate", 3), variable.curve)
-    else:  # the trend is by far the likeliest fault, and is not diluted by the curvature
-        yield topic.shift_test(hypothesis("residuals by covariate", "covariate", 16), variable.trend)
+    def _by_unused(self, variable: Variable) -> Iterator[ResidualTest]:
+        name, cells = variable.name, CellFindings(self.records, [variable.stratum])
+        topic = _Topic(cells, f"omitted {name}", f"Add {name} to the model.")
+        lesser = Hypothesis(_BY, "covariate", name, 1, family="by")
+        # A trend is by far the likeliest fault, so the curvature does not dilute its test.
+        yield self._shift(replace(lesser, weight=16), topic, variable.trend)
         if len(variable.curvature):
-            yield topic.shift_test(hypothesis("curvature by covariate", "covariate", 1), variable.curvature)
-    yield topic.cell_test(hypothesis("residuals by covariate and cutpoint", "covariate", 1), variable)
-    if len(records.categories) > 2:
-        weight = 6 if in_model else 1
-        yield topic.spread_test(hypothesis("proportional odds", "proportional odds", weight), variable.trend)
-    if records.time:
-        yield from _over_time(topic, variable, in_model)
+            curved = replace(topic, advice=f"Add {name} to the model, as a curve.")
+            yield self._shift(
+                replace(lesser, check="curvature by covariate"), curved, variable.curvature
+            )
+        yield self._cells(replace(lesser, check=_BY + _AND_CUTPOINT), topic, variable)
+        odds = replace(lesser, check=_ODDS, kind=_ODDS)
+        yield from self._spread(odds, topic.about_odds(name), variable.trend)
+
+    def _over_time(self, variable: Variable, in_model: bool) -> Iterator[ResidualTest]:
+        if not (time := self._time):
+            return
+        name, both = variable.name, f"{time.name}, {variable.name}"
+        topic = _Topic(
+            CellFindings(self.records, [time.stratum, variable.stratum]),
+            f"effect of {name} over {time.name}",
+            f"Let the effect of {name} change with {time.name}: by a delay, a loss of effect or an "
+            "interaction.",
+        )
+        is_arm = self.records.column(name).nunique() <= _MAX_GROUPS
+        contrasts = variable.contrasts if is_arm else variable.trend
+        curves = (time.curve[:, None] * contrasts).reshape(-1, len(self.records))
+        family = "over time" if in_model else "by"
+        yield self._shift(
+            Hypothesis("residuals by time and group", "time", both, 1, family), topic, curves
+        )
+        if is_arm and in_model:
+            hypothesis = Hypothesis(f"{_ODDS} by time and group", _ODDS, both, 0.5)
+            yield from self._spread(hypothesis, topic.about_odds(name), time.trend * contrasts)
+
+    def _shift(self, hypothesis: Hypothesis, topic: _Topic, features: Array) -> ResidualTest:
+        """Test whether the responses are higher or lower than predicted, along some features."""
+        features = unlearnt(features, self.learnt_from)
+        return _test(hypothesis, topic, location, features, LEAST_LOCATION_VARIANCE)
+
+    def _cells(self, hypothesis: Hypothesis, topic: _Topic, variable: Variable) -> ResidualTest:
+        """Test every cell at every cutpoint; leaving out a sparse one merges its two categories."""
+        residual = AtCutpoints(tested_cutpoints(self.records))
+        return _test(hypothesis, topic, residual, dummies(variable.stratum), SPARSE_COUNT)
+
+    def _spread(
+        self, hypothesis: Hypothesis, topic: _Topic, features: Array
+    ) -> Iterator[ResidualTest]:
+        """Test whether they spread wider or narrower, which proportional odds do not allow."""
+        residual: Residual = spread
+        if self.widening and all(determines(self.records.subject, x) for x in features):
+            residual = self.widening
+        if len(self.records.categories) > 2:
+            yield _test(hypothesis, topic, residual, bounded(features), _LEAST_SPREAD_VARIANCE)
 
 
-def _over_time(alone: _Topic, variable: Variable, in_model: bool) -> Iterator[ResidualTest]:
-    records, name = alone.records, variable.name
-    time = Variable.of(records, str(records.time))
-    if len(time.stratum) < 2:
-        return
-    both, is_arm = f"{time.name}, {name}", records.column(name).nunique() <= _MAX_GROUPS
-    topic = replace(
-        alone,
-        cells=CellFindings(records, [time.stratum, variable.stratum]),
-        cause=f"effect of {name} over {time.name}",
-        advice=f"Let the effect of {name} change with {time.name}: a delay, a loss of effect, or an "
-        "interaction.",
+def _test(
+    hypothesis: Hypothesis,
+    topic: _Topic,
+    residual: Residual,
+    features: Array,
+    least_variance: float,
+) -> ResidualTest:
+    return ResidualTest(
+        hypothesis=hypothesis,
+        residual=residual,
+        features=features,
+        least_variance=least_variance,
+        locate=topic.cells.sums,
+        describe=topic.describe,
     )
-    contrasts = variable.contrasts if is_arm else variable.trend
-    curves = (time.curve[:, None] * contrasts).reshape(-1, len(records))
-    family = "over time" if in_model else "by"
-    yield topic.shift_test(Hypothesis("residuals by time and group", "time", both, 1, family), curves)
-    if is_arm and in_model and len(records.categories) > 2:
-        check = "proportional odds by time and group"
-        yield topic.spread_test(Hypothesis(check, "proportional odds", both, 0.5), time.trend * contrasts)

@@ -20,7 +20,7 @@ _SERIAL = (
 )
 _NO_EFFECT = "subject effect", "Add a random effect for each subject."
 _TOO_STRONG = (
-    "too much dependence",
+    "overstated dependence",
     "Let the dependence weaken or turn negative, as with a term in the previous response.",
 )
 

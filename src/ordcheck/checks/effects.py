@@ -25,7 +25,7 @@ from ordcheck.model.expressions import apply, latent
 from ordcheck.model.partitions import count
 from ordcheck.model.population import Effect, LatentVariable
 from ordcheck.prediction import quadrature
-from ordcheck.stats.reference import chi_square
+from ordcheck.stats.chi_square import chi_square
 
 _ODD_FREQUENCY, _EVEN_FREQUENCY = 1.7, 2.5  # per SD; the even wave has its troughs at 1.25 SDs
 _FARTHEST = 4  # SDs; the corrections to the waves would grow without bound
@@ -54,7 +54,10 @@ def _skew(name: str, is_high: bool) -> Finding:
 
 def _modes(name: str, is_high: bool) -> Finding:
     if is_high:
-        text, advice = "have a sharper peak and heavier tails", f"Give {name} a Student-t distribution."
+        text, advice = (
+            "have a sharper peak and heavier tails",
+            f"Give {name} a Student-t distribution.",
+        )
     else:
         text = "lie further to either side of the centre, as with two modes,"
         advice = f"Look for a covariate that splits the subjects, or make {name} a mixture of two."
@@ -78,7 +81,10 @@ class _Shape:
         return 1 + STEP * self.wave(z)
 
 
-_SHAPES = _Shape("distribution of effects", 3, _even, _modes), _Shape("skew of effects", 1, _odd, _skew)
+_SHAPES = (
+    _Shape("distribution of effects", 3, _even, _modes),
+    _Shape("skew of effects", 1, _odd, _skew),
+)
 
 
 def effect_tests(fit: Fit, alternatives: Alternatives) -> Iterator[ResidualTest]:
@@ -93,7 +99,9 @@ def effect_tests(fit: Fit, alternatives: Alternatives) -> Iterator[ResidualTest]
         for shape in _SHAPES:
             # The probability of a class weights the nodes, so one class can carry any weight.
             ratio = apply(shape.density_ratio, latent(numbers[effect.fitted]))
-            bent = replace(population, latents=(*population.latents, LatentVariable(classes=(ratio,))))
+            bent = replace(
+                population, latents=(*population.latents, LatentVariable(classes=(ratio,)))
+            )
             describe = partial(shape.describe, effect.name)
             yield from alternatives.tests(bent, shape.hypothesis(effect), describe)
 

@@ -1,7 +1,8 @@
-"""The test of the link's shape."""
+"""Bending the link: the test of its shape, and the score for wider cutpoints."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import accumulate, pairwise
 
@@ -10,14 +11,14 @@ from scipy import special
 
 from ordcheck._typing import Array
 from ordcheck.checks.alternatives import STEP, Alternatives
+from ordcheck.checks.predicted import Fixed
 from ordcheck.checks.residual_tests import ResidualTest
 from ordcheck.checks.results import Finding, Hypothesis
-from ordcheck.fit import Fit
 from ordcheck.model.algebra import continuous
 from ordcheck.model.expressions import ONE, ZERO, apply
 from ordcheck.model.formula import Formula
 from ordcheck.model.links import LINKS
-from ordcheck.model.population import Population
+from ordcheck.model.records import Records
 
 _FAR = 1e-14  # a probability this near to zero or one has no digits left to bend
 
@@ -29,9 +30,9 @@ def _skewed(cumulative: Array) -> Array:
     return special.expit(x + STEP * (np.sqrt(x * x + 4) - 2))
 
 
-def link_tests(fit: Fit, alternatives: Alternatives) -> list[ResidualTest]:
+def link_tests(records: Records, alternatives: Alternatives) -> Iterator[ResidualTest]:
     """Test whether the latent errors are skewed otherwise than the model has them."""
-    assert (formula := fit.population.formula if fit.population else fit.fitted)
+    formula = alternatives.population.formula
     *firsts, last = formula.terms
     if formula.link:
         cumulative = [apply(LINKS[formula.link].cdf, cutpoint - last) for cutpoint in firsts]
@@ -39,14 +40,16 @@ def link_tests(fit: Fit, alternatives: Alternatives) -> list[ResidualTest]:
         cumulative = list(accumulate(firsts))
     bounds = [ZERO, *(apply(_skewed, x) for x in cumulative), ONE]
     skewed = Formula(None, tuple(upper - lower for lower, upper in pairwise(bounds)))
-    bent = replace(fit.population or Population(formula), formula=skewed)
+    bent = replace(alternatives.population, formula=skewed)
 
     def describe(is_lower: bool) -> Finding:
         long, short = ("below", "above") if is_lower else ("above", "below")
         if formula.link == "cloglog":
             example = "" if is_lower else ", such as the logit"
         else:
-            example = ", such as the complementary log-log" + " of the reversed scale" * (not is_lower)
+            example = ", such as the complementary log-log" + " of the reversed scale" * (
+                not is_lower
+            )
         return Finding(
             f"responses far {long} their predictions are more frequent than the link allows, and "
             f"those far {short} less",
@@ -54,4 +57,20 @@ def link_tests(fit: Fit, alternatives: Alternatives) -> list[ResidualTest]:
             advice=f"Try a link with a longer {'lower' if is_lower else 'upper'} tail{example}.",
         )
 
-    return alternatives.tests(bent, Hypothesis("link", "link", fit.records.response, 1), describe)
+    return alternatives.tests(bent, Hypothesis("link", "link", records.response, 1), describe)
+
+
+def widening_score(records: Records, alternatives: Alternatives) -> Fixed | None:
+    """Return the score for moving all of a subject's cutpoints apart, if the model has such."""
+    formula = alternatives.population.formula
+    if not formula.link or len(records.categories) < 3:
+        return None
+    counts = np.bincount(records.y, minlength=len(records.categories))
+    shares = (counts.cumsum()[:-1] + 0.5) / (len(records) + 1)
+    places = special.logit(shares)
+    moves = STEP * (places - np.average(places, weights=shares * (1 - shares)))
+    *cutpoints, predictor = formula.terms
+    wider = Formula(
+        formula.link, (*(c + x for c, x in zip(cutpoints, moves, strict=True)), predictor)
+    )
+    return alternatives.score(replace(alternatives.population, formula=wider))

@@ -71,6 +71,17 @@ def spread(predicted: Predicted) -> Array:
     return predicted.location_and_spread[1][None]
 
 
+@dataclass(frozen=True, eq=False)
+class Fixed:
+    """A residual whose table was made beforehand."""
+
+    table: Array
+
+    def __call__(self, _predicted: Predicted) -> Array:
+        """Return it."""
+        return self.table
+
+
 @dataclass(frozen=True)
 class AtCutpoints:
     """The residuals I(y <= k) - P(Y <= k), at some cutpoints."""

@@ -15,21 +15,24 @@ import numpy as np
 from ordcheck._typing import Array
 from ordcheck.checks.cell_findings import CellFindings
 from ordcheck.checks.centre import Centre
-from ordcheck.checks.parameters import Parameters
-from ordcheck.checks.predicted import location
+from ordcheck.checks.predicted import Fixed, location
 from ordcheck.checks.residual_tests import Measured, ResidualTest
 from ordcheck.checks.results import Finding, Hypothesis, TestResult
 from ordcheck.checks.variables import Variable, unlearnt
+from ordcheck.checks.wording import in_words
 from ordcheck.diagnostics.analysis import Analysis
+from ordcheck.diagnostics.parameters import Parameters
+from ordcheck.diagnostics.strata import show
 from ordcheck.errors import listing
 from ordcheck.fit import Fit
 from ordcheck.model.records import Records
-from ordcheck.stats.reference import fitted_gap
+from ordcheck.stats.chi_square import ChiSquare, fitted_gap
 from ordcheck.stats.visits import Visits
 
 _MOST_KEPT = 0.25  # where the scores are not known, a trend that keeps less is taken for one
+_ROUNDING = 1e-4  # a combination that varies less than this, beside the others, is a constant
 _MOST_NAMED = 3
-_WORTH_NAMING = 0.5  # of the largest
+_WORTH_NAMING, _FAR_MOVED = 0.5, 3.0  # a share of the largest; posterior SDs
 
 
 def prior_test(
@@ -45,7 +48,7 @@ def prior_test(
         describe=lambda sums, _: everyone.largest(sums),
     )
     if centre:
-        return replace(test, residual=lambda _: centre.scores)
+        return replace(test, residual=Fixed(centre.scores))
     trends = [np.ones((1, len(records))), *(Variable.of(records, name).trend for name in names)]
     return replace(test, features=unlearnt(np.concatenate(trends), learnt_from))
 
@@ -58,36 +61,39 @@ def prior_result(
     findings: Sequence[Finding],
 ) -> TestResult:
     """Test the gap, name the parameters, and point to where it shows among some findings."""
-    most_kept = 1.0 if test.features is None else _MOST_KEPT
+    are_scores = test.features is None
+    most_kept = 1.0 if are_scores else _MOST_KEPT
     tested, directions = fitted_gap(measured.sums, measured.v_rep, most_kept)
     overall = test.describe(measured.places, np.empty(0))
     place = max([overall, *findings], key=lambda finding: finding.salience)
-    parameters, hypothesis = Parameters.of(analysis.fit), test.hypothesis
+    parameters = Parameters.of(analysis.fit, typical=not are_scores)  # a trend says little of an SD
     values = parameters.at(analysis.ids)
-    varies = np.flatnonzero(values.std(axis=0) > 0)
-    if not tested.df or not len(varies):
-        return TestResult(hypothesis, level, replace(tested, df=0, statistic=0.0), place)
+    sds = np.nan_to_num(values.std(axis=0))
+    if not tested.df or not sds.any():
+        return TestResult(test.hypothesis, level, ChiSquare.powerless(0.0, tested.ess), place)
 
-    sds = values[:, varies].std(axis=0)
-    standardised = (values[:, varies] - values[:, varies].mean(axis=0)) / sds
-    shifts, pulls = _shifts_and_pulls(standardised, measured.sums.reshape(len(values), -1) @ directions)
-    moved = [
-        f"{parameters.label(varies[i])} about {abs(shifts[i] * sds[i]):.2g} "
-        + ("higher" if shifts[i] > 0 else "lower")
-        for i in _leading(np.abs(shifts), parameters.variables[varies])
-    ]
-    variables = parameters.variables[varies]
-    held = [str(variables[i]) for i in _leading(np.abs(pulls), variables)]
+    standardised = np.where(sds > 0, values - values.mean(axis=0), 0) / np.where(sds > 0, sds, 1)
+    gaps = measured.sums.reshape(len(values), -1) @ directions
+    shifts, pulls = _shifts_and_pulls(standardised, gaps)
+    variables = parameters.variables
+    moved = _leading(np.abs(shifts), variables, _FAR_MOVED)
+    held = variables[_leading(np.abs(pulls), variables, np.inf)].tolist()
+    moves = (_move(parameters.label(i), shifts[i] * sds[i]) for i in moved)
     finding = replace(
         place,
         text=f"the model does not fit what it should by construction: {place.text}. These records "
-        f"alone would put {', '.join(moved)}",
+        f"alone would put {in_words(list(moves))}",
         cause="prior or sampler",
         advice=_advice(analysis.fit, held),
+        # With several records a visit these are not quite the scores, so other faults move them.
+        comes_first=analysis.level(level).units is None,
     )
-    named = variables[_leading(np.abs(shifts), variables)]
-    hypothesis = replace(hypothesis, variable=", ".join(dict.fromkeys([*held, *named])))
-    return TestResult(hypothesis, level, tested, finding)
+    names = ", ".join(dict.fromkeys([*held, *variables[moved]]))
+    return TestResult(replace(test.hypothesis, variable=names), level, tested, finding)
+
+
+def _move(label: str, shift: float) -> str:
+    return f"{label} about {show(float(f'{abs(shift):.2g}'))} {'higher' if shift > 0 else 'lower'}"
 
 
 def _shifts_and_pulls(parameters: Array, scores: Array) -> tuple[Array, Array]:
@@ -96,22 +102,25 @@ def _shifts_and_pulls(parameters: Array, scores: Array) -> tuple[Array, Array]:
     At a posterior's centre, that slope is balanced by the prior's.
     """
     gap = scores.mean(axis=0)
-    shifts = -gap @ np.linalg.lstsq(scores - gap, parameters, rcond=None)[0]
-    return shifts, np.linalg.lstsq(parameters, (gap - scores) @ gap, rcond=1e-4)[0]
+    slopes = np.linalg.lstsq(parameters, scores - gap, rcond=_ROUNDING)[0]
+    explained = parameters @ slopes  # which leaves out what the subjects' own effects add
+    return -gap @ np.linalg.lstsq(explained, parameters, rcond=_ROUNDING)[0], -slopes @ gap
 
 
-def _leading(sizes: Array, variables: Array) -> list[int]:
+def _leading(sizes: Array, variables: Array, enough: float) -> list[int]:
     """Return the largest element of each of the few variables that stand out."""
     firsts: dict[str, int] = {}
     for i in np.argsort(-sizes, kind="stable"):
-        if sizes[i] >= _WORTH_NAMING * sizes.max():
+        if sizes[i] >= min(_WORTH_NAMING * sizes.max(), enough):
             firsts.setdefault(variables[i], int(i))
     return list(firsts.values())[:_MOST_NAMED]
 
 
 def _advice(fit: Fit, held: Sequence[str]) -> str:
-    others = f"whether {listing(fit.design.endpoints)} pulls the other way, and " * bool(fit.design.endpoints)
+    others = f"whether {listing(fit.design.endpoints)} pulls the other way, and " * bool(
+        fit.design.endpoints
+    )
     return (
-        f"Widen the prior of {' and '.join(held)}, and sample again; if it is wide already, check "
+        f"Widen the prior of {in_words(held)}, and sample again; if it is wide already, check "
         f"{others}the sampler."
     )

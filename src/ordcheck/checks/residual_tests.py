@@ -7,6 +7,7 @@ is left at every draw; removes its bias; and finds V_rep, its covariance under t
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -23,7 +24,8 @@ from ordcheck.diagnostics.covariance import replicate_covariances
 from ordcheck.model.draws import Block
 from ordcheck.prediction.probabilities import Level, Prediction
 from ordcheck.prediction.randomness import Randomness
-from ordcheck.stats.reference import LEAST_KEPT_SHARE, chi_square
+from ordcheck.stats.chi_square import chi_square
+from ordcheck.stats.reference import LEAST_KEPT_SHARE
 from ordcheck.stats.table_sums import EfficientSums, TableSums, unbent, weigh
 
 _RECORDS_FOR_MOMENTS = 15_000  # over all draws; the sums' moments change little between those
@@ -45,6 +47,9 @@ class ResidualTest:
     """A sum with less variance is too sparse for any approximation, and is left out."""
     least_share: float = LEAST_KEPT_SHARE
     """A direction of which the model's scores leave less is not what the test is about."""
+    noise: float = 0.07
+    """The Monte Carlo error that a centre gives a standardised sum, times the root of the number
+    of draws for each score. It was measured between posteriors of the same data."""
     is_projected: bool = True
     """Whether the model's scores are taken out of the sums."""
     slack: float = 0.0
@@ -79,14 +84,18 @@ class Measured(NamedTuple):
     v_rep: Array
     places: Array
     """The mean of what the test's `locate` gives."""
+    scores_per_draw: float
 
     def result(self, test: ResidualTest, level: str, *, external: bool) -> TestResult:
         """Refer the sums to their distribution, and describe them."""
         efficient, distribution = self.efficient, self.efficient.quadratic_form()
         tested = chi_square(self.sums, self.v_rep, distribution, external=external)
-        if is_testable := bool(len(efficient.shares)):
+        is_testable = bool(len(efficient.shares))
+        if is_testable:
             left = efficient.shares.mean() * (1 - tested.fitted_share)
-            tested = replace(tested, fitted_share=1 - left)
+            from_weights = 2 * test.noise * math.sqrt(tested.statistic * self.scores_per_draw)
+            error = math.hypot(tested.error, from_weights)
+            tested = replace(tested, fitted_share=1 - left, error=error)
         finding = test.describe(self.places, efficient.of_sums @ self.sums.mean(axis=(0, 1)))
         return TestResult(test.hypothesis, level, tested, finding, is_testable)
 
@@ -105,7 +114,7 @@ def measure(
     efficient = [test.efficient(typical, scores) for test in tests]
 
     locators = list(dict.fromkeys(test.locate for test in tests))  # tests of a variable share one
-    of_block = partial(_block_sums, tests, locators, level, centre and typical, scores)
+    of_block = partial(_block_sums, tests, locators, level, typical if centre else None, scores)
     score_sums, *collected = analysis.collect(of_block, level.cost, f"{level_name} tests")
     places = {f: x.mean(axis=0) for f, x in zip(locators, collected[len(tests) :], strict=True)}
 
@@ -118,14 +127,16 @@ def measure(
     if level.units is not None:
         pairs = replicate_covariances(analysis, level_name, random, sums_of)
 
-    measured = []
+    measured, per_draw = [], len(scores) / centre.n_draws if centre else 0.0
     for test, own, sums, paired in zip(tests, efficient, collected, pairs, strict=False):
         sums = sums @ own.of_sums + score_sums[:, : len(own.scores)] @ own.of_scores
         v_rep = np.eye(len(own)) + paired + test.slack * own.of_sums.T @ own.of_sums
         if test.is_projected or analysis.fit.external:
             sums, error = unbent(sums, score_sums)
             v_rep += error
-        measured.append(Measured(own, analysis.by_chain(sums), v_rep, places[test.locate]))
+        measured.append(
+            Measured(own, analysis.by_chain(sums), v_rep, places[test.locate], per_draw)
+        )
     return measured
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
-from ordcheck.stats.reference import ChiSquare
+from ordcheck.stats.chi_square import ChiSquare
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,8 @@ class Finding:
     """The gap's size, roughly in standard errors."""
     support: tuple[int, int] | None = None
     """The numbers of records and subjects there, if they are few."""
+    comes_first: bool = False
+    """Whether it can trip any other test, and no other repair could mend it."""
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,8 @@ def cause_row(group: Sequence[Adjusted], alpha: float) -> Row:
     rivals = [
         x.result.finding
         for x in group[1:]
-        if lead.hypothesis.kind != "prior"
+        if not lead.finding.comes_first
+        and x.result.hypothesis.kind != "calibration"  # which any fault can trip
         and x.result.finding.cause != lead.finding.cause
         and x.result.chi_square.log_pvalue < lead.chi_square.log_pvalue + _DECISIVE
     ]

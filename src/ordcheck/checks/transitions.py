@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ordcheck._typing import Array
-from ordcheck.checks.predicted import Predicted
+from ordcheck.checks.predicted import Fixed, Predicted
 from ordcheck.checks.residual_tests import ResidualTest
 from ordcheck.checks.results import Finding, Hypothesis
 from ordcheck.diagnostics.pairs import CHANGES, Transitions, changes
@@ -13,6 +13,7 @@ from ordcheck.fit import Fit
 from ordcheck.stats.table_sums import weigh
 
 _LEAST_VARIANCE = 4  # as for calibration
+_SURELY_SEEN = 7  # a move that is expected so often fails to happen once in a thousand
 _WORDS = {"lower": "lower than", "same": "the same as", "higher": "higher than"}
 
 
@@ -22,37 +23,40 @@ def transition_test(fit: Fit) -> ResidualTest:
     previous = Transitions(fit, np.zeros(len(records), int), 1).previous(records.y)
     table = np.einsum("aj,akc->ckj", previous, changes(len(records.categories)))[:, :, None]
     observed = table[:, records.y, 0, np.arange(len(records))].sum(axis=1)
-    total = observed.sum()
+    total = max(observed.sum(), 1)
 
     def expected_counts(predicted: Predicted) -> Array:
         return weigh(table, predicted.p).sum(axis=-1).T
 
     def describe(expected: Array, _sums: Array) -> Finding:
-        # On the root scale a count's noise is constant, so that "never" stands out as it should.
-        gaps = np.arcsin(np.sqrt([observed, expected] / max(total, 1)).clip(max=1))
-        worst = int(np.abs(gaps[0] - gaps[1]).argmax())
-        text = (
-            f"{observed[worst]:.0f} of {total:.0f} responses are {_WORDS[CHANGES[worst]]} the one "
-            f"before, where {expected[worst]:.0f} are predicted"
+        is_never = (observed == 0) & (expected >= _SURELY_SEEN) & (np.array(CHANGES) != "same")
+        z = np.abs(observed - expected) / np.sqrt(expected * (1 - expected / total) + 1)
+        worst = int(np.where(is_never, np.inf, z).argmax())
+        change = CHANGES[worst]
+        return Finding(
+            f"{observed[worst]:.0f} of {total:.0f} responses are {_WORDS[change]} the one before, "
+            f"where {expected[worst]:.0f} are predicted",
+            cause="one-way transitions" if is_never[worst] else "transitions",
+            advice=_advice(change, is_never[worst], bool(fit.design.lagged)),
+            stratum=change,
+            gap=(observed - expected)[worst] / total,
+            comes_first=is_never[worst],
         )
-        advice = _advice(CHANGES[worst], observed[worst], bool(fit.design.lagged))
-        gap = (observed - expected)[worst] / max(total, 1)
-        return Finding(text, "transitions", advice, stratum=CHANGES[worst], gap=gap)
 
     return ResidualTest(
         hypothesis=Hypothesis("transitions", "transitions", records.response, weight=1),
-        residual=lambda _: table,
+        residual=Fixed(table),
         least_variance=_LEAST_VARIANCE,
         locate=expected_counts,
         describe=describe,
     )
 
 
-def _advice(change: str, count: float, has_lag: bool) -> str:
-    if not count and change != "same":
+def _advice(change: str, is_never: bool, has_lag: bool) -> str:
+    if is_never:
         return (
-            f"Responses never move {'up' if change == 'higher' else 'down'}: model each one given "
-            "the previous one (a Markov element), with that move ruled out or rare."
+            f"Responses never move {'up' if change == 'higher' else 'down'}: give the categories "
+            "on that side of the previous response no probability, as in a one-way Markov model."
         )
     if has_lag:
         return "Give each previous response its own cutpoints, or its own chance of being repeated."

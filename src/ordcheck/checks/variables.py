@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
+from scipy import special
 
 from ordcheck._typing import Array
 from ordcheck.diagnostics import strata
@@ -12,6 +14,7 @@ from ordcheck.model.records import Records
 from ordcheck.stats.visits import Visits
 
 _TIME_BINS, _COVARIATE_BINS = 6, 4  # more cells would dilute the power of a test over all of them
+_FARTHEST = 2.0  # of the normal scores, so that their squares have no long tail
 # The population says as much of a subject as this many records: the ratio of the logistic's
 # variance to that of a typical effect, with an SD of 1.5.
 _PRIOR_IN_RECORDS = 1.5
@@ -24,9 +27,9 @@ class Variable:
     stratum: strata.Stratum
     """The cells that findings and plots show."""
     trend: Array
-    """Centred features (feature, record): the values, or a dummy for each level."""
+    """Centred features (feature, record): the values' normal scores, or a dummy for each level."""
     curvature: Array
-    """The square of the values; levels have none."""
+    """The square of the scores; levels have none."""
 
     @classmethod
     def of(cls, records: Records, name: str) -> Variable:
@@ -34,15 +37,13 @@ class Variable:
         column = strata.finite(records.column(name))
         stratum = strata.stratum(column, tested_bins(records, name))
         if name == records.time:
-            values = records.require_times()
-        elif strata.is_quantity(column):
-            dates = column.dtype.kind in "mM"
-            values = (column.rank() if dates else column).to_numpy(float, na_value=np.nan)
-        else:
+            column = pd.Series(records.times)
+        elif not strata.is_quantity(column):
             return cls(stratum, _centred(dummies(stratum)), np.empty((0, len(records))))
-        if column.nunique() > strata.MAX_LEVELS:  # far outliers would make a sum of a few terms
-            values = values.clip(*np.nanquantile(values, [0.02, 0.98]))
-        trend = np.nan_to_num(values - np.nanmean(values))[None]
+        # Doses and sampling times are often spread by factors, and outliers would carry a sum.
+        places = (column.rank().to_numpy(float, na_value=np.nan) - 0.5) / column.count()
+        scores = special.ndtri(places).clip(-_FARTHEST, _FARTHEST)
+        trend = np.nan_to_num(scores - np.nanmean(scores))[None]
         return cls(stratum, trend, _centred(trend**2)[: int(len(stratum) > 2)])
 
     @property

@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from ordcheck.checks.parameters import Convergence
+from ordcheck.checks.convergence import Convergence
 from ordcheck.checks.results import Status
 from ordcheck.fit import Fit
 
@@ -42,7 +42,7 @@ class Verdict:
         scope = f"{tests.sum()} tests at the {self.level} level, alpha = {self.alpha:g}"
         return f"{self.fit.records.response}: {verdict} {scope}"
 
-    def _findings(self) -> list[list[str]]:
+    def findings(self) -> list[list[str]]:
         """Return each cause as a title, its finding, its advice and its tests."""
         findings = []
         for number, cause in enumerate(self.causes.itertuples(), start=1):
@@ -89,7 +89,7 @@ class Verdict:
 
         parts = [paragraph(self.convergence.remark)] * bool(self.convergence.remark)
         parts.append(f"ordcheck.Report for {self.headline}")
-        for title, *lines in self._findings():
+        for title, *lines in self.findings():
             parts.append("\n".join([title, *(paragraph(line, "   ") for line in lines)]))
         parts += map(paragraph, self._remarks())
         parts.append(f"{paragraph(self._caption())}\n{self._scores().to_string()}")
@@ -100,7 +100,7 @@ class Verdict:
         findings = "".join(
             f"<p><strong>{escape(title)}</strong><br>{escape(finding)}<br>"
             f"<em>{escape(advice)}</em><br><small>{escape(tests)}</small></p>"
-            for title, finding, advice, tests in self._findings()
+            for title, finding, advice, tests in self.findings()
         )
         remarks = "".join(f"<p>{escape(text)}</p>" for text in self._remarks())
         everything = self.table[["check", "variable", "level", "pvalue", "flagged", "finding"]]

@@ -8,7 +8,6 @@ from ordcheck.errors import listing
 from ordcheck.fit import Fit
 from ordcheck.model.partitions import count
 
-
 IMPOSSIBLE_ADVICE = "Check those rows for errors, or let the model allow such responses."
 _MOST_COLUMNS = 12
 
@@ -29,12 +28,17 @@ def sentences(result: TestResult, status: Status) -> str:
     return text
 
 
+def in_words(items: Sequence[str]) -> str:
+    """Join some items as a sentence would."""
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
 def either(lead: Finding, rival: Finding | None = None) -> tuple[str, str]:
     """Return a cause and its advice; with a rival, both of each."""
     if rival is None:
         return lead.cause, lead.advice
     other = f"{rival.advice[0].lower()}{rival.advice[1:]}"
-    advice = f"{lead.advice} The records cannot tell that from the other repair: {other}"
+    advice = f"{lead.advice.removesuffix('.')}; or, as the records cannot tell which, {other}"
     return f"{lead.cause} or {rival.cause}", advice
 
 

@@ -16,6 +16,7 @@ from ordcheck.diagnostics.analysis import Analysis, Options
 from ordcheck.diagnostics.cell_summary import CellMeans, Cells, Settings, Variation, summarise
 from ordcheck.diagnostics.covariance import replicate_covariances
 from ordcheck.diagnostics.kinds import Cumulative
+from ordcheck.diagnostics.parameters import Parameters
 from ordcheck.errors import OrdcheckError, require_choice, require_count
 from ordcheck.fit import POPULATION_LEVELS, Fit
 from ordcheck.model.draws import Block
@@ -24,11 +25,16 @@ from ordcheck.prediction.probabilities import Prediction
 from ordcheck.prediction.randomness import Randomness
 from ordcheck.stats.binning import CellTotals, prediction_bins
 from ordcheck.stats.isotonic import isotonic_fits
+from ordcheck.stats.reference import covariance_over_subjects
 from ordcheck.stats.residual_sums import CellWeights, ResidualSums
 
 DEFAULT_PREDICTION_BINS = 10  # deciles of risk, as is customary
 _MEMBERSHIP_DRAWS = 64  # for how often each record falls in each bin
 _POSTERIOR_DRAWS = 1000  # for V_post, which they give to within about 5%
+_LEAST_SUBJECTS = 15  # for their spread to stand for a variance
+# Each estimated parameter spreads the predictions a little too wide, and tilts the conditional
+# curve by this many of a bin's SDs, over the root of the number of records. Set by simulation.
+_BIAS_PER_PARAMETER = 0.3
 
 
 def calibration(
@@ -168,7 +174,29 @@ class PredictionBins(Cells):
         # Predictions that are high at one draw by chance fall in a high bin, and look too high
         # there. That bias is what holding the weights takes out, so the band moves by as much.
         bias = np.nan_to_num(means.residual).mean(axis=0) - drawn.mean(axis=(0, 1))
-        return Variation.of_sums(v_rep, drawn, n_subjects, means)._replace(centre=bias)
+        variation = Variation.of_sums(v_rep, drawn, n_subjects, means)._replace(centre=bias)
+        if level_name != "conditional":
+            return variation
+        return variation._replace(v_mean=self._given_effects(analysis, variation.v_rep, means))
+
+    def _given_effects(self, analysis: Analysis, v_rep: Array, means: CellMeans) -> Array | None:
+        """Return the covariance of the conditional curve, if enough subjects have effects."""
+        fit, level = analysis.fit, analysis.level("conditional")
+        if not fit.integrated or len(fit.records.subjects) < _LEAST_SUBJECTS:
+            return None
+
+        def of_block(block: Block) -> list[Any]:
+            prediction = level.predict(block)
+            residuals = self.kind.residuals(prediction).of(prediction.y)
+            weights = self._weights(prediction).as_means()
+            return [weights.subject_totals(residuals, fit.records.subject)]
+
+        few = analysis.thinned(_POSTERIOR_DRAWS)
+        (totals,) = few.total(of_block, level.cost, "conditional bands")
+        expected = np.diag(v_rep) * means.counts.mean(axis=0) ** 2
+        squared_bias = (_BIAS_PER_PARAMETER * len(Parameters.of(fit))) ** 2 / len(fit.records)
+        covariance = covariance_over_subjects(totals / len(few.ids), v_rep, expected)
+        return covariance + squared_bias * v_rep
 
     def _weights(self, prediction: Prediction) -> CellWeights:
         return CellWeights.of(self.numbers(prediction), self.n_cells)
@@ -227,8 +255,13 @@ class IsotonicBins(PredictionBins):
         replicated = np.nan_to_num(means.replicated_residual)
         centre = replicated.mean(axis=0)
         v_rep = (replicated - centre).T @ (replicated - centre) / max(len(replicated) - 1, 1)
-        return Variation(
-            centre, v_rep, analysis.by_chain(np.nan_to_num(means.residual)), n_subjects
+        drawn = analysis.by_chain(np.nan_to_num(means.residual))
+        variation = Variation(centre, v_rep, drawn, n_subjects)
+        if level_name != "conditional":
+            return variation
+        # Averaged over the draws, the isotonic fit of that curve varies as its plain means do.
+        return variation._replace(
+            v_mean=super().variation(analysis, level_name, random, means).v_mean
         )
 
 

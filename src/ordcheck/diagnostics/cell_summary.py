@@ -73,6 +73,8 @@ class Variation(NamedTuple):
     drawn: Array
     """(chain, draw, column and cell): values whose covariance is V_post."""
     n_subjects: Array
+    v_mean: Array | None = None
+    """The covariance of the posterior mean residuals, if it is known without V_post."""
 
     @classmethod
     def of_sums(cls, v_rep: Array, drawn: Array, n_subjects: Array, means: CellMeans) -> Variation:
@@ -205,9 +207,14 @@ def _simultaneous_band(
     """
     used = filled > 0
     v_rep = variation.v_rep[np.ix_(used, used)]
-    reference = Reference.of(variation.drawn[..., used], v_rep, external=external)
+    if variation.v_mean is None:
+        reference = Reference.of(variation.drawn[..., used], v_rep, external=external)
+        fitted = reference.fitted
+    else:  # a rare event is shared among the draws' cells, which leaves their means symmetric
+        reference, skewness = Reference.known(variation.v_mean[np.ix_(used, used)]), 0 * skewness
+        fitted = (1 - np.diag(variation.v_mean)[used] / np.diag(v_rep).clip(1e-300)).clip(0, 1)
     offsets = np.stack(reference.half_widths(skewness[used], settings.envelope_prob), axis=-1)
     band, fitted_share = np.full((len(used), 2), np.nan), np.full(len(used), np.nan)
     band[used] = (variation.centre[used, None] + offsets) / filled[used, None]
-    fitted_share[used] = reference.fitted
+    fitted_share[used] = fitted
     return band, fitted_share

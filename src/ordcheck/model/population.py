@@ -46,6 +46,12 @@ class Population:
         return [*self.formula.terms, *classes, *self.evidence]
 
     @property
+    def typical(self) -> Population:
+        """The subject whose effects are at their medians, and who is of the first class."""
+        at_zero = {expr.latent(number): expr.ZERO for number in range(len(self.latents))}
+        return Population(self.formula.substitute(at_zero))
+
+    @property
     def n_states(self) -> int:
         """The number of states of its chain."""
         return len(self.chain.absorbed) if self.chain else 1
@@ -122,7 +128,9 @@ def build_population(
 
     drawn: dict[Expr, Expr] = {}
     for joint in effects:
-        values = joint.distribution.draw(partial(new_latent, joint.per_occasion, iter(joint.fitted)))
+        values = joint.distribution.draw(
+            partial(new_latent, joint.per_occasion, iter(joint.fitted))
+        )
         drawn |= dict(zip(joint.fitted, values, strict=True))
 
     at_fitted = replace(fitted, latents=tuple(latents))

@@ -27,7 +27,7 @@ def flagged_cells(means: xr.Dataset, report: Verdict) -> xr.DataArray:
             f"{means.attrs['response']!r}."
         )
     for row in report.table[report.table["flagged"]].itertuples():
-        if row.kind == "calibration":
+        if row.check == "calibration":
             places = (
                 [_nearest_bin(means, row.region["predicted"][0])] if "bin" in cells.dims else []
             )
@@ -36,7 +36,7 @@ def flagged_cells(means: xr.Dataset, report: Verdict) -> xr.DataArray:
         else:
             places = []
         if places:
-            found = _at_cutpoint(means, list(records.categories), row.cutpoint)
+            found = _same_way(means, list(records.categories), row.cutpoint, row.gap)
             for place in places:
                 found = found & place
             cells = cells | found
@@ -58,10 +58,15 @@ def _overlap(means: xr.Dataset, dim: str, low: Any, high: Any) -> xr.DataArray:
     return xr.DataArray(inside, dims=dim)
 
 
-def _at_cutpoint(means: xr.Dataset, categories: list[Any], cutpoint: Any) -> xr.DataArray:
-    """Select a cutpoint, or the two categories that it divides."""
-    k = categories.index(cutpoint)
-    for dim, count in ("cutpoint", 1), ("category", 2):
-        if dim in means.dims:
-            return means[dim].isin(categories[k : k + count])
-    return xr.DataArray(True)
+def _same_way(means: xr.Dataset, categories: list[Any], cutpoint: Any, gap: float) -> xr.DataArray:
+    """Select a cutpoint, or the two categories that it divides, where the gap has a finding's sign.
+
+    A plot may have other cells than the finding, and only those that bear it out are marked.
+    """
+    k, agreement = categories.index(cutpoint), means["residual"] * gap
+    if "cutpoint" in means.coords:
+        return (means["cutpoint"] == cutpoint) & (agreement > 0)
+    if "category" in means.coords:
+        below, above = (means["category"] == label for label in categories[k : k + 2])
+        return (below & (agreement > 0)) | (above & (agreement < 0))
+    return agreement < 0  # a quantile residual is high where low responses are few

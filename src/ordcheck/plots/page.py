@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from ordcheck._typing import Seed
 from ordcheck.checks.battery import TEST_DRAWS
-from ordcheck.checks.verdict import Verdict, name_test
+from ordcheck.checks.verdict import Verdict
 from ordcheck.diagnostics.analysis import Analysis, Options
 from ordcheck.errors import OrdcheckError
 from ordcheck.plots.flags import require_report
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _WIDTH, _INDENT, _LINE_SPACING = 10.0, 0.015, 1.35  # inches; a share of that; font sizes
-_MOST_PICTURES = 5  # further findings are given in words, to keep it to one page
 _RINGS_AND_FLAGS = (
     "A band covers one plot, and the p-values allow for all the tests, so a ringed point need not "
     "be flagged."
@@ -55,10 +54,10 @@ class _Paragraph:
 
 
 def plot_report(report: Verdict, *, random_seed: Seed = None, **options: Unpack[Options]) -> Figure:
-    """Draw a report on one page: each finding's sentences above the plot that shows it.
+    """Draw a report on one page: each cause's sentences above the plot that shows it.
 
-    The page opens on the strongest finding. With few findings or none, it goes on to residuals
-    by time, calibration, serial dependence and the effects. Plots are at the report's level,
+    The page opens on the report's causes. With few or none, it goes on to residuals by
+    time, calibration, serial dependence and the effects. Plots are at the report's level,
     except that effects are always conditional.
 
     Parameters
@@ -79,30 +78,20 @@ def plot_report(report: Verdict, *, random_seed: Seed = None, **options: Unpack[
     options.setdefault("num_samples", TEST_DRAWS)
     Analysis.of(report.fit, options)  # a bad option is an error, not a remark on the page
     blocks: list[_Paragraph | Picture] = [_Paragraph(report.headline, 13, "bold", 0.15)]
+    if report.convergence.remark:
+        blocks.insert(0, _Paragraph(report.convergence.remark, 11, "bold", 0.15))
     if report.passed:
         blocks.append(_Paragraph("Finding no misfit does not show that the model is right."))
     blocks += map(_Paragraph, [*report.notes, _RINGS_AND_FLAGS])
-    for i, topic in enumerate(topics_of(report)):
-        blocks += _sentences(topic)
-        blocks += _illustration(report, topic, random_seed, options) if i < _MOST_PICTURES else []
+    for topic in topics_of(report):
+        blocks += [_Paragraph(topic.title, 11, "bold", 0.2), *map(_Paragraph, topic.lines)]
+        blocks += _illustration(report, topic, random_seed, options)
     heights = [block.height for block in blocks]
     figure = new_figure(_WIDTH, sum(heights), FigureClass=Sheet)
     places = figure.subfigures(len(blocks), height_ratios=heights, squeeze=False, hspace=0)
     for block, place in zip(blocks, places.flat, strict=True):
         block.draw(ax=place)
     return figure
-
-
-def _sentences(topic: Topic) -> list[_Paragraph]:
-    """Return a heading, and each finding once, after the tests that made it."""
-    name = {"dependence": "serial dependence"}.get(topic.name, topic.name)
-    by = f" by {' and '.join(topic.variables)}" * bool(topic.variables)
-    verdict = "Flagged" if topic.flagged else "Not flagged"
-    paragraphs = [_Paragraph(f"{verdict}: {name}{by}", 11, "bold", 0.2)]
-    for finding, rows in topic.shown.groupby("finding", sort=False):
-        tests = "; ".join(map(name_test, rows.itertuples()))
-        paragraphs.append(_Paragraph(f"{finding} [{tests}]"))
-    return paragraphs
 
 
 def _illustration(

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from ordcheck._typing import Seed
 from ordcheck.checks.variables import tested_bins
-from ordcheck.checks.verdict import Verdict
+from ordcheck.checks.verdict import Verdict, name_test
 from ordcheck.diagnostics.analysis import Options
 from ordcheck.diagnostics.calibration import calibration
 from ordcheck.diagnostics.dependence import serial_dependence
@@ -25,29 +24,27 @@ from ordcheck.plots.calibration import plot_calibration
 from ordcheck.plots.dependence import plot_dependence
 from ordcheck.plots.effects import plot_effects
 from ordcheck.plots.residuals import plot_residuals
+from ordcheck.plots.transitions import plot_transitions
 
-_LEAST_TOPICS = 4  # a page without findings still shows the four usual plots
+_MOST_TOPICS = 4  # a page without findings shows the four usual plots
 _MOST_CUTPOINTS = 5  # as many as fit across the page
 _PANEL_HEIGHT, _MARGINS = 1.55, 1.25  # inches
 
 
 @dataclass(frozen=True)
 class Topic:
-    """The tests that one plot illustrates, strongest first."""
+    """A test that one plot illustrates, with the lines that go above it."""
 
-    name: str
-    variables: tuple[str, ...]
-    rows: pd.DataFrame
-
-    @property
-    def flagged(self) -> bool:
-        """Whether any of the tests found misfit."""
-        return bool(self.rows["flagged"].any())
+    row: Any
+    title: str
+    lines: list[str]
 
     @property
-    def shown(self) -> pd.DataFrame:
-        """The flagged tests, or else the strongest."""
-        return self.rows[self.rows["flagged"]] if self.flagged else self.rows[:1]
+    def plot(self) -> tuple[str, tuple[str, ...]]:
+        """The kind of plot, and its variables."""
+        if self.row.region and self.row.kind != "calibration":
+            return "residuals", tuple(self.row.region)
+        return {"link": "calibration", "prior": "calibration"}.get(self.row.kind, self.row.kind), ()
 
 
 @dataclass(frozen=True)
@@ -60,59 +57,67 @@ class Picture:
 
 
 def topics_of(report: Verdict) -> list[Topic]:
-    """Return all that was flagged, strongest first, and then the usual plots while few."""
-    table = report.table
-    table = table[table["decides"] & ((table["df"] > 0) | table["flagged"])]
-    members: dict[tuple[str, tuple[str, ...]], list[Any]] = {}
-    for row in table.sort_values("pvalue", kind="stable").itertuples():
-        by_variable = row.kind in ("time", "covariate", "proportional odds")
-        key = ("residuals", tuple(row.region)) if by_variable else (row.kind, ())
-        members.setdefault(key, []).append(row.Index)
-    found = [Topic(*key, table.loc[rows]) for key, rows in members.items()]
+    """Return the causes in order, and then the usual plots while there are few."""
+    table, topics = report.table[report.table["decides"]], []
+    for cause, (title, *lines) in zip(report.causes.itertuples(), report.findings(), strict=True):
+        is_lead = (table["check"] == cause.check) & (table["variable"] == cause.variable)
+        topics.append(Topic(next(table[is_lead].itertuples()), title, lines))
+
     time = report.fit.records.time
     usual = [("residuals", (time,)), ("calibration", ()), ("dependence", ()), ("effects", ())]
-    place = {key: i for i, key in enumerate(usual)}
-    flagged = [topic for topic in found if topic.flagged]
-    others = sorted(
-        (topic for topic in found if not topic.flagged),
-        key=lambda topic: place.get((topic.name, topic.variables), len(usual)),
-    )
-    return flagged + others[: max(_LEAST_TOPICS - len(flagged), 0)]
+    strongest: dict[tuple[str, tuple[str, ...]], Topic] = {}
+    for row in table[(table["df"] > 0) & (table["kind"] != "prior")].itertuples():
+        topic = Topic(row, "", [f"{row.finding} [{name_test(row)}]"])
+        strongest.setdefault(topic.plot, topic)
+    shown = {topic.plot for topic in topics}
+    for plot in dict.fromkeys([*usual, *strongest]):
+        if plot in strongest and plot not in shown and len(topics) < _MOST_TOPICS:
+            topics.append(replace(strongest[plot], title=_title(strongest[plot])))
+    return topics
+
+
+def _title(topic: Topic) -> str:
+    kind, variables = topic.plot
+    name = {"dependence": "serial dependence"}.get(kind, kind)
+    by = f" by {' and '.join(variables)}" * bool(variables)
+    return f"{'Also flagged' if topic.row.flagged else 'Not flagged'}: {name}{by}"
 
 
 def picture_of(report: Verdict, topic: Topic, seed: Seed, options: Options) -> Picture | None:
     """Compute the plot of a topic, if it has one."""
     fit, one_row = report.fit, _PANEL_HEIGHT + _MARGINS
     keywords: dict[str, Any] = {"level": report.level, "random_seed": seed, **options}
-    if topic.name == "dependence":
+    (kind, variables), row = topic.plot, topic.row
+    if kind == "dependence":
         return Picture(partial(plot_dependence, serial_dependence(fit, **keywords)), one_row)
-    if topic.name == "effects":
-        effects = effect_residuals(fit, **options).sel(effect=topic.shown["variable"].tolist())
-        height = _MARGINS + 1.2 * _PANEL_HEIGHT * effects.sizes["effect"]
+    if kind == "transitions":
+        result = serial_dependence(fit, by=fit.records.time, max_lag=1, **keywords)
+        return Picture(partial(plot_transitions, result), one_row)
+    if kind == "effects":
+        effects = effect_residuals(fit, **options).sel(effect=[row.variable])
         by = [name for name in fit.covariates if name in effects.coords][:2]
-        return Picture(partial(plot_effects, effects, by), height)
-    if topic.name == "calibration":
-        result, remark = _near_findings(calibration(fit, **keywords), topic)
-        return Picture(partial(plot_calibration, result, report=report), one_row, remark)
-    if topic.name != "residuals":
+        return Picture(partial(plot_effects, effects, by), _MARGINS + 1.2 * _PANEL_HEIGHT)
+    # Only this finding is marked, since others may be about other cells.
+    own = replace(report, table=report.table.loc[[row.Index]])
+    if kind == "calibration":
+        result, remark = _near(calibration(fit, **keywords), row.cutpoint)
+        return Picture(partial(plot_calibration, result, report=own), one_row, remark)
+    if kind != "residuals":
         return None
-    along, *groups = topic.variables
-    bins = {name: n for name in topic.variables if (n := tested_bins(fit.records, name))}
-    result, remark = _near_findings(
-        residual_summary(fit, topic.variables, bins=bins, **keywords), topic
-    )
+    along, *groups = variables
+    bins = {name: n for name in variables if (n := tested_bins(fit.records, name))}
+    result, remark = _near(residual_summary(fit, variables, bins=bins, **keywords), row.cutpoint)
     rows = prod(result.sizes[name] for name in groups) if result.sizes["cutpoint"] > 1 else 1
     below = Axis.of(along, result[along].to_numpy()).room["below"]
     height = _MARGINS + rows * _PANEL_HEIGHT + below
-    return Picture(partial(plot_residuals, result, report=report), height, remark)
+    return Picture(partial(plot_residuals, result, report=own), height, remark)
 
 
-def _near_findings(result: xr.Dataset, topic: Topic) -> tuple[xr.Dataset, str]:
-    """Keep the cutpoints that fit across the page, and say so if some do not."""
+def _near(result: xr.Dataset, cutpoint: Any) -> tuple[xr.Dataset, str]:
+    """Keep the cutpoints around one that fit across the page, and say so if some do not."""
     labels = result["cutpoint"].to_numpy().tolist()
     if len(labels) <= _MOST_CUTPOINTS:
         return result, ""
-    named = [labels.index(cutpoint) for cutpoint in topic.shown["cutpoint"][:_MOST_CUTPOINTS]]
-    distance = np.abs(np.arange(len(labels))[:, None] - named).min(axis=1)
-    kept = np.sort(distance.argsort(kind="stable")[:_MOST_CUTPOINTS])
+    middle = labels.index(cutpoint) if cutpoint in labels else len(labels) // 2
+    kept = np.sort(np.abs(np.arange(len(labels)) - middle).argsort(kind="stable")[:_MOST_CUTPOINTS])
     return result.isel(cutpoint=kept), f"Showing {len(kept)} of {len(labels)} cutpoints."

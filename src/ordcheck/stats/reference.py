@@ -8,8 +8,8 @@ seen, the two add. Bands and tests both come from here, so that pictures and ver
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -23,6 +23,7 @@ _BAND_SIMULATIONS = 4000  # fixes a 95% band's coverage to about 0.3 points
 _CERTAIN = 1e-12  # a smaller share of the largest variance is rounding: that sum cannot vary
 _LEADING_DIRECTIONS = 4  # those in which the draws differ most, and so their number matters most
 _LEAST_DRAWS_FOR_ESS = 8  # per chain; shorter ones show no autocorrelation
+_PRIOR_EVENTS = 15  # with so many expected, a sum's own spread counts as much as the others'
 _REDUNDANT = 1e-6  # a direction with less standardised variance only repeats the other sums
 
 
@@ -69,6 +70,13 @@ class Reference:
         share = 1 + (explained if external else -explained) + monte_carlo
         return cls(whiten @ turn, colour @ turn, share, ess)
 
+    @classmethod
+    @one_blas_thread()
+    def known(cls, covariance: Array) -> Reference:
+        """Return the distribution with a covariance that was found in another way."""
+        whiten, colour = square_roots(covariance)
+        return cls(whiten, colour, np.ones(whiten.shape[1]), np.inf)
+
     @property
     def fitted(self) -> Array:
         """The share of each sum's variance that the model reproduces by construction."""
@@ -111,121 +119,21 @@ def _skewed_quantile(z: float, skewness: Array) -> Array:
     return np.sign(z) * np.maximum(np.abs(quantile), np.minimum(abs(z), 1.0))
 
 
-@dataclass(frozen=True)
-class QuadraticForm:
-    """The distribution of the sum of squares of standardised sums: nearly a chi-square.
+def covariance_over_subjects(terms: Any, v_rep: Array, expected: Array) -> Array:
+    """Return the covariance of a posterior mean, given what each subject adds, (subject, sum).
 
-    Sums of rare events have longer tails than the normal. So this is the shifted and scaled
-    chi-square with the right first three cumulants (Pearson, 1959).
+    Where the subjects' effects take up nearly all of V_rep, what V_post leaves of it is mostly
+    noise. But given the population's parameters the subjects are independent, so their spread
+    shows it. A sum in which few events are `expected` takes the others' share of V_rep instead.
     """
-
-    df: float
-    squared_skewness: float = 0.0
-    kurtosis: float = 0.0
-    """Both are totals over the sums, and zero for normal ones."""
-
-    def of_some(self, count: int) -> QuadraticForm:
-        """Return the distribution for so many of the sums."""
-        share = count / self.df
-        return QuadraticForm(count, share * self.squared_skewness, share * self.kurtosis)
-
-    def log_pvalue(self, statistic: float) -> float:
-        """Return the log of the chance of a larger value, even where that underflows."""
-        kurtosis = max(self.kurtosis, 0.0)
-        variance = 2 * self.df + kurtosis
-        scale = (8 * self.df + 12 * kurtosis + 10 * self.squared_skewness) / (4 * variance)
-        df = variance / (2 * scale**2)
-        x = max((statistic - self.df) / scale + df, 0.0)
-        pvalue = special.chdtrc(df, x)
-        if pvalue > 0:
-            return math.log(pvalue)
-        return (df / 2 - 1) * math.log(x / 2) - x / 2 - math.lgamma(df / 2)
-
-
-@dataclass(frozen=True)
-class ChiSquare:
-    """A test that the posterior mean of the sums is zero."""
-
-    statistic: float
-    error: float
-    """The statistic's Monte Carlo error."""
-    distribution: QuadraticForm
-    df: int
-    """The number of directions tested; zero if the test has no power."""
-    fitted_share: float
-    """The share of the sums' variance that the model reproduces by construction."""
-    ess: float
-
-    @classmethod
-    def powerless(cls, fitted_share: float, ess: float) -> ChiSquare:
-        """Return the result of testing no direction."""
-        return cls(0.0, 0.0, QuadraticForm(1), 0, fitted_share, ess)
-
-    @property
-    def log_pvalue(self) -> float:
-        """The log of the p-value."""
-        return self.distribution.log_pvalue(self.statistic)
-
-    @property
-    def mcse(self) -> float:
-        """The Monte Carlo error of the p-value."""
-        ends = (self.statistic + side * self.error for side in (1, -1))
-        lower, upper = (math.exp(self.distribution.log_pvalue(end)) for end in ends)
-        return (upper - lower) / 2
-
-
-def chi_square(
-    sums: Array, v_rep: Array, distribution: QuadraticForm | None = None, *, external: bool
-) -> ChiSquare:
-    """Test the sums (chain, draw, sum), leaving out the directions that the model has fitted.
-
-    The statistic is m' (V_rep - V_post)^-1 m for the posterior mean m, but for a correction
-    below. In the reference's directions, that is the sum of m^2 over the ratio of m's variance to
-    V_rep's, `kept_share`.
-    """
-    reference = Reference.of(sums, v_rep, external=external)
-    ratio, ess = reference.kept_share, reference.ess
-    fitted_share = float((1 - ratio.clip(0, 1)).mean()) if len(ratio) else 1.0
-
-    # All that sets a ratio apart from one is estimated from the draws. Dividing by a ratio that
-    # came out too small would cry wolf, so it must clear the least by a standard error.
-    estimated = np.abs(1 - ratio)
-    ratio_error = estimated * np.sqrt(2 / ess)
-    is_free = ratio - ratio_error > LEAST_KEPT_SHARE
-    if not is_free.any():
-        return ChiSquare.powerless(fitted_share, ess)
-    ratio, estimated, ratio_error = ratio[is_free], estimated[is_free], ratio_error[is_free]
-
-    # The entries in row m of V_post have sampling variances that total v_m (v_m + sum v) / ess,
-    # for its diagonal v. That makes 1 / ratio too large by a factor of 1 + total / ratio^2. The
-    # ratio is raised by twice what would undo this, as the noise also lengthens the tail.
-    row_variance = estimated * (estimated + estimated.sum()) / ess
-    raised_ratio = ratio + 2 * row_variance / ratio
-
-    mean = sums.mean(axis=(0, 1)) @ reference.whiten[:, is_free]
-    parts, df = mean**2 / raised_ratio, len(mean)
-
-    # By the delta method, the statistic has Monte Carlo variance from the means and the ratios.
-    from_means = 4 * parts * estimated / raised_ratio / ess
-    from_ratios = (parts * ratio_error / raised_ratio) ** 2
-    error = math.sqrt((from_means + from_ratios).sum())
-    distribution = distribution.of_some(df) if distribution else QuadraticForm(df)
-    return ChiSquare(parts.sum(), error, distribution, df, fitted_share, ess)
-
-
-def fitted_gap(sums: Array, v_rep: Array, most_kept: float) -> tuple[ChiSquare, Array]:
-    """Test the directions that keep at most some share of their variance; return those too.
-
-    Such shares are too small to estimate well, so none is divided by. Instead the squared gaps
-    are bounded by a chi-square with the same mean, made of terms with the largest variance allowed.
-    """
-    reference = Reference.of(sums, v_rep, external=False)
-    kept, ess = reference.kept_share.clip(0, 1), reference.ess
-    directions = reference.whiten[:, kept <= most_kept]
-    kept = kept[kept <= most_kept]
-    if not len(kept):
-        return ChiSquare.powerless(0.0, ess), directions
-    statistic = ((sums.mean(axis=(0, 1)) @ directions) ** 2).sum() / most_kept
-    bound = QuadraticForm(1 + kept.sum() / most_kept)
-    error = 2 * math.sqrt(statistic / most_kept / ess)
-    return ChiSquare(statistic, error, bound, len(kept), 1 - kept.mean(), ess), directions
+    mean = terms.mean(axis=0)
+    n_subjects = terms.shape[0]
+    spread = (terms.T @ terms).toarray() - n_subjects * np.outer(mean, mean)
+    spread *= n_subjects / (n_subjects - 1)
+    own, whole = np.diag(spread).clip(0), np.diag(v_rep)
+    usual_share = (own / whole.clip(1e-300)) @ expected / expected.sum().clip(1e-300)
+    variance = (expected * own + _PRIOR_EVENTS * usual_share * whole) / (expected + _PRIOR_EVENTS)
+    scale = np.sqrt(np.divide(variance, own, out=np.zeros_like(own), where=own > 0))
+    covariance = spread * np.outer(scale, scale)
+    np.fill_diagonal(covariance, variance)
+    return covariance

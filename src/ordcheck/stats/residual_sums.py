@@ -181,6 +181,10 @@ class CellWeights:
         draws, _, n_columns = self.shape
         return _summing(subject, draws) @ self._merged_rows(n_columns, self.matrix.data)
 
+    def subject_totals(self, residuals: Array, subject: Array) -> Matrix:
+        """Return what each subject adds to each sum, over all the draws."""
+        return _summing(np.tile(subject, self.shape[0]), 1) @ self.terms(residuals)
+
     def terms(self, residuals: Array) -> Matrix:
         """Return each weight times its residual."""
         per_weight = np.repeat(residuals.ravel(), np.diff(self.matrix.indptr))

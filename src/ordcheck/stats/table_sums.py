@@ -17,7 +17,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ordcheck._typing import Array
-from ordcheck.stats.reference import QuadraticForm, square_roots
+from ordcheck.stats.chi_square import QuadraticForm
+from ordcheck.stats.reference import square_roots
 from ordcheck.stats.relay import Relay
 from ordcheck.stats.residual_sums import paired_covariance
 

@@ -1,0 +1,93 @@
+"""The test of whether the responses lag behind the course that the model predicts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from ordcheck._typing import Array
+from ordcheck.checks.alternatives import Alternatives
+from ordcheck.checks.cell_findings import CellFindings
+from ordcheck.checks.covariates import LEAST_LOCATION_VARIANCE, time_course
+from ordcheck.checks.predicted import location
+from ordcheck.checks.residual_tests import ResidualTest
+from ordcheck.checks.results import Finding, Hypothesis
+from ordcheck.checks.variables import Variable, dummies, unlearnt
+from ordcheck.fit import Fit
+from ordcheck.stats.visits import Visits
+
+_FAR = 1e-3  # a change beyond this probability moves no response
+_LEAST_CHANGE = 0.05  # in log odds
+_DRIVES = 0.25  # the share of the variance between subjects that a column must explain, to be named
+
+
+def delay_tests(
+    fit: Fit, alternatives: Alternatives, learnt_from: Visits | None
+) -> Iterator[ResidualTest]:
+    """Test the residuals against how far a typical subject's prediction has lately moved.
+
+    If an effect is delayed, responses keep part of the earlier predictions: a hysteresis. A
+    lagged input would pass for such a move, and is a delay of its own.
+    """
+    records = fit.records
+    if records.times is None or fit.design.lagged:
+        return
+    visits = Visits(records.series if fit.design.item else records.subject, records.times)
+    course = _typical_course(alternatives)
+    n_earlier = visits.earlier(np.ones(len(records)))
+    earlier = np.stack([visits.lagged(course), visits.earlier(course) / n_earlier.clip(1)])
+    moves = (earlier - course) * (visits.rank > 0)
+    if np.abs(moves).max() < _LEAST_CHANGE:
+        return
+    variables = [Variable.of(records, str(records.time)), *_driver(fit, moves[0])]
+    cells = CellFindings(records, [variable.stratum for variable in variables])
+    time, driver = variables[0].name, variables[-1].name
+
+    def describe(sums: Array, slopes: Array) -> Finding:
+        cause, advice = time_course(time)
+        if slopes.sum() > 0:
+            cause = f"delayed effect of {driver}" if driver != time else "delayed effect"
+            advice = (
+                "The responses lag behind the predictions: delay the effect, as with an effect "
+                "compartment, a turnover model or a lag time."
+            )
+        return replace(cells.largest(sums), cause=cause, advice=advice)
+
+    name = ", ".join(variable.name for variable in variables)
+    yield ResidualTest(
+        hypothesis=Hypothesis("delay", "time", name, weight=1),
+        residual=location,
+        features=unlearnt(moves, learnt_from),
+        least_variance=LEAST_LOCATION_VARIANCE,
+        noise=0.2,
+        locate=cells.sums,
+        describe=describe,
+    )
+
+
+def _typical_course(alternatives: Alternatives) -> Array:
+    """Return each record's log odds of a high response, with the effects at their medians."""
+    predicted = alternatives.predict(alternatives.population.typical)
+    return -special.logit(predicted.cumulative.mean(axis=(0, 1)).clip(_FAR, 1 - _FAR))
+
+
+def _driver(fit: Fit, moves: Array) -> list[Variable]:
+    """Return the model's column that best explains whose moves are large, if any does."""
+    sizes = pd.Series(np.abs(moves)).groupby(fit.records.subject).transform("mean").to_numpy()
+
+    def explained(variable: Variable) -> float:
+        members = dummies(variable.stratum)
+        totals = members @ (sizes - sizes.mean())
+        return (totals**2 / members.sum(axis=1).clip(1)).sum() / len(sizes)
+
+    variables = [Variable.of(fit.records, name) for name in fit.covariates]
+    drivers = [
+        x
+        for x in variables
+        if x.name != fit.records.time and explained(x) > _DRIVES * sizes.var() + 1e-12
+    ]
+    return sorted(drivers, key=explained)[-1:]
