@@ -1,6 +1,6 @@
 """Draw the manual's figures from the study's designs: `python -m benchmarks.gallery`.
 
-Every figure shows the first data set of its design, whatever `check` makes of it. The findings
+Every figure shows the first data set of its design, whatever `check` makes of it. The causes
 are printed, so that the captions in docs/gallery.md can be compared with them.
 """
 
@@ -21,7 +21,7 @@ from .study.models import Model
 
 FIGURES = Path(__file__).parents[1] / "docs" / "figures"
 SEED = 0
-LARGE = {"subjects": 1000}  # for faults that the study's 100 subjects seldom reveal
+LARGE = {"subjects": 1000}  # for faults that are hard to see in a plot of 100
 WITH_AGE = {"model": Model((*BASE_MODEL.terms, "age"))}
 QUIET = {"progressbar": False}
 SEEDED = QUIET | {"random_seed": SEED}
@@ -34,8 +34,8 @@ def checked(posteriors, name, by=None, **changes):
     fit = fitted(replace(design, trial=replace(design.trial, **changes)), SEED, posteriors)
     report = oc.check(fit, by=by, **SEEDED)
     print(name, changes or "", "passed" if report.passed else "flagged")
-    for row in report.table[report.table["pvalue"] < report.alpha].itertuples():
-        print(f"  {row.check}, {row.variable} ({row.level}, p = {row.pvalue:.1g}): {row.finding}")
+    for row in report.causes.itertuples():
+        print(f"  {row.cause} (p = {row.pvalue:.1g}): {row.finding}")
     return report
 
 

@@ -207,6 +207,12 @@ def random_slope(trial, rng):
     return with_response(trial, table, base_latent(trial, table, rng) + slope)
 
 
+def slope_from_baseline(trial, rng):
+    table = schedule(trial, rng)
+    slope = 3 * normal_per_subject(trial, rng) * table.t
+    return with_response(trial, table, base_latent(trial, table, rng) + slope)
+
+
 def serial_correlation(trial, rng):
     """Join a subject's logistic errors by a stationary AR(1) normal copula."""
     table, rho = schedule(trial, rng), 0.45
@@ -255,6 +261,7 @@ OTHER_FAULTS = {
     wrong_link: "link",
     omitted_covariate: "omitted age",
     sticky: "transitions",
+    slope_from_baseline: "random slope",
 }
 
 

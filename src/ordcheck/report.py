@@ -35,7 +35,8 @@ class Report(Verdict):
         three does. ``finding`` is a sentence, about the place given by ``cutpoint``, ``stratum``
         and ``region``, which maps each variable to its lowest and highest value there (for
         calibration, to the mean prediction); ``gap`` is the observed share there, less the
-        predicted. ``df`` counts the sums tested, and ``fitted_share`` is how much of the pattern
+        predicted, and ``other_cutpoint`` one at which the sentence gives an opposite gap.
+        ``df`` counts the sums tested, and ``fitted_share`` is how much of the pattern
         the model reproduces by construction. ``status`` is "misfit", "no misfit", or why the test
         has no power: "fitted by construction" or "too few records". ``few_draws`` and
         ``borderline`` mark a test with too few effective draws, and one within Monte Carlo error
@@ -82,7 +83,7 @@ def check(
     fit : Fit, InferenceData or DataTree
     by : str or sequence of str, optional
         Columns to test besides those that the model uses. They share a part of `alpha` that is
-        set aside for them, so naming any changes no other test.
+        set aside for them, so naming any leaves the model's own tests alone.
     alpha : float
         The chance of any false alarm.
     ci_prob : float, optional

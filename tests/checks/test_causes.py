@@ -48,7 +48,10 @@ FAULTS = {
     "serial correlation": ({"errors": autoregressive}, "previous response"),
     "random slope": ({"shift": slopes}, "own slope in t"),
     "distribution of b": ({"effects": two_modes}, "mixture"),
-    "link": ({"errors": lambda rng, n: -1.5 * rng.gumbel(size=n), "subjects": 500}, "log-log."),
+    "link": (
+        {"errors": lambda rng, n: -1.5 * rng.gumbel(size=n), "subjects": 500},
+        "log-log of P(Y <= k)",
+    ),
 }
 
 
@@ -110,7 +113,7 @@ def test_the_predicted_number_of_repeats_is_the_models():
 def test_a_coefficient_that_is_held_away_from_the_data_comes_first(fault, time):
     report = oc.check(Model(trial(), ["t", "arm"]).fit(time=time, **fault), by="age")
     assert report.causes.cause[0] == "prior or sampler"
-    assert re.search(r"would put beta_arm about [\d.]+ lower", report.causes.finding[0])
+    assert re.search(r"would put .*beta_arm about [\d.]+ lower", report.causes.finding[0])
 
 
 def test_the_prior_is_named_with_the_way_to_the_maximum_likelihood():

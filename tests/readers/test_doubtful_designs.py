@@ -82,7 +82,7 @@ def test_ignored_subjects_are_tested_for_dependence(subject, time):
     )
     top = wrong.table.iloc[0]
     assert (top.kind, top.flagged) == ("dependence", True)
-    assert top.cause == "subject effect"
+    assert top.cause == "dependence within subjects"
     assert right.passed
 
 

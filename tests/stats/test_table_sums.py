@@ -18,7 +18,7 @@ def random_sums(seed):
     rng = np.random.default_rng(seed)
     p = rng.dirichlet(np.ones(3), (1, 4)).transpose(2, 0, 1)
     sums = TableSums(rng.normal(size=(2, 1, 4)), rng.normal(size=(2, 3, 1, 4)), p)
-    scores = TableSums.plain(orthonormal(rng.normal(size=(2, 3, 1, 4)), p), p)
+    scores = orthonormal(rng.normal(size=(2, 3, 1, 4)), p)
     return EfficientSums.of(sums, scores, 0, 1e-6), p[DATA_SETS, 0, np.arange(4)].prod(axis=1)
 
 
@@ -29,7 +29,9 @@ def totals(sums):
 @pytest.mark.parametrize("seed", range(5))
 def test_efficient_sums_are_standard_and_uncorrelated_with_the_scores(seed):
     efficient, chances = random_sums(seed)
-    both = np.hstack([totals(efficient), totals(efficient.scores)])
+    both = np.hstack(
+        [totals(efficient), efficient.scores[:, DATA_SETS, 0, np.arange(4)].sum(axis=-1).T]
+    )
     assert_allclose(chances @ both, 0, atol=1e-9)
     assert_allclose((both.T * chances) @ both, np.eye(6), atol=1e-8)
 
@@ -61,7 +63,7 @@ def test_it_is_raos_score_test_in_a_logistic_regression():
     rao = (x @ (y - mean)) @ np.linalg.solve(information, x @ (y - mean))
 
     p, table = binary(mean)
-    scores = TableSums.plain(orthonormal(table * x[:2, None, None], p), p)
+    scores = orthonormal(table * x[:2, None, None], p)
     efficient = EfficientSums.of(TableSums(x[1:, None], table, p), scores, 0, 0.1)
     assert len(efficient) == 2
     assert (efficient.terms(y).sum(axis=1) ** 2).sum() == pytest.approx(rao)
@@ -71,7 +73,7 @@ def test_a_count_of_rare_events_gets_its_long_tail():
     """There are 13 events where 5 are expected."""
     p, table = binary(np.full(1000, 0.005))
     sums = TableSums(np.ones((1, 1, 1000)), table, p)
-    form = EfficientSums.of(sums, TableSums.plain(table[:0], p), 0, 0.1).quadratic_form()
+    form = EfficientSums.of(sums, np.empty((0, *p.shape)), 0, 0.1).quadratic_form()
     count = stats.binom(1000, 0.005)
     assert_allclose([form.squared_skewness**0.5, form.kurtosis], count.stats("sk"))
     statistic, exact = (13 - 5) ** 2 / count.var(), count.sf(13) + count.pmf(13) / 2

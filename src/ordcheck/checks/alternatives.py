@@ -24,7 +24,7 @@ from ordcheck.prediction.refinement import NotConvergedError
 STEP = 0.1
 """The size of a bend: small enough to be linear, and large beside the error of an integral."""
 _LEAST_SHARE = 0.01  # where a fit absorbs more of a bend, the rest is the table's own noise
-_NOISE = 0.35  # more than other tests have, as the table rests on few draws
+SCORE_NOISE = 0.35  # more than other tests have, as the table rests on few draws
 _LEAST_VARIANCE = 0.05  # with less, the records could not show a bend of any size
 
 
@@ -67,6 +67,6 @@ class Alternatives:
                 residual=score,
                 least_variance=_LEAST_VARIANCE,
                 least_share=_LEAST_SHARE,
-                noise=_NOISE,
+                noise=SCORE_NOISE,
                 describe=lambda _, sums: describe(bool(sums[0] > 0)),
             )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -76,7 +77,9 @@ class CellFindings:
             f"responses spread {'wider' if z[low] > 0 else 'narrower'} than predicted: "
             f"{self._excess(gaps, low, cell)}, and {self._excess(gaps, high, cell)}"
         )
-        return self._finding(gaps, max(low, high, key=lambda k: abs(z[k])), cell, text)
+        lesser, greater = sorted([low, high], key=lambda k: abs(z[k]))
+        finding = self._finding(gaps, greater, cell, text)
+        return replace(finding, other_cutpoint=self._records.categories[lesser])
 
     def _gaps(self, sums: Array) -> _Gaps:
         size = self._members.sum(axis=1).clip(1)

@@ -20,7 +20,7 @@ from ordcheck.stats.table_sums import orthonormal
 
 _LEAST_DRAWS, _DRAWS_PER_PARAMETER, _LEAST_DRAWS_PER_PARAMETER = 200, 8, 4
 _RECORDS_PER_PARAMETER = 8  # with fewer, a fit is too far from linear in its parameters
-_MOST_VALUES = 3 * 10**7  # in the scores' table
+_MOST_VALUES = 2 * 10**7  # in the scores' table
 _ROUNDING = 1e-4  # a combination of parameters that varies less than this is a constant
 _ABOVE_NOISE = 3  # times the variance that a parameter without any effect would seem to explain
 _CENTRAL_DRAWS = 4  # a score is hardly sharper for more
@@ -60,9 +60,9 @@ def centre_of(analysis: Analysis, level_name: str) -> Centre | None:
         return None
 
     z = _standardised(parameters.at(few.ids))
-    mean, slopes, variance = _regress(few, level_name, z)
-    table = slopes / mean.clip(TINY)
-    unexplained = (variance / mean.clip(TINY)).sum() - np.vdot(table, slopes)
+    mean, table, variance = _regress(few, level_name, z)
+    unexplained = ((variance - np.einsum("a...,a...->...", table, table)) / mean.clip(TINY)).sum()
+    table /= mean.clip(TINY)  # from the probabilities' slopes to those of their logs
     noise = max(_ABOVE_NOISE * unexplained / len(z), _ROUNDING**2)
     central = few.ids[np.argsort((z**2).sum(axis=1), kind="stable")[:_CENTRAL_DRAWS]]
     return Centre(Predicted(records.y, mean), orthonormal(table, mean, noise), central, len(z))
@@ -70,7 +70,6 @@ def centre_of(analysis: Analysis, level_name: str) -> Centre | None:
 
 def _standardised(values: Array) -> Array:
     """Return uncorrelated combinations of the columns, with mean zero and variance one."""
-    values = values[:, np.isfinite(values).all(axis=0)]
     values = values[:, np.ptp(values, axis=0) > 0]
     scaled = (values - values.mean(axis=0)) / values.std(axis=0)
     axes, sizes, _ = np.linalg.svd(scaled, full_matrices=False)

@@ -31,7 +31,7 @@ LEAST_LOCATION_VARIANCE, _LEAST_SPREAD_VARIANCE = 1.0, 0.5
 
 def time_course(name: str) -> tuple[str, str]:
     """Return the cause and the advice for a misfit over time."""
-    advice = f"Give the course in {name} another shape, such as a curve or a term for each visit."
+    advice = f"Give the time course another shape, such as a curve in {name} or a term per visit."
     return "time course", advice
 
 
@@ -43,10 +43,11 @@ class _Topic:
     cause: str
     advice: str
     is_about_odds: bool = False
+    is_specific: bool = False
 
     def describe(self, sums: Array, _signs: Array) -> Finding:
         found = self.cells.opposed(sums) if self.is_about_odds else self.cells.largest(sums)
-        return replace(found, cause=self.cause, advice=self.advice)
+        return replace(found, cause=self.cause, advice=self.advice, is_specific=self.is_specific)
 
     def about_odds(self, name: str) -> _Topic:
         advice = f"Let the effect of {name} differ between cutpoints, or let it change the scale."
@@ -101,7 +102,7 @@ class ColumnTests:
 
     def _by_used(self, variable: Variable) -> Iterator[ResidualTest]:
         name = variable.name
-        advice = f"Let {name} act in another way: by another curve, or by a term of its own."
+        advice = f"Give the effect of {name} another shape, such as a curve or a term per level."
         topic = _Topic(CellFindings(self.records, [variable.stratum]), f"effect of {name}", advice)
         odds = topic.about_odds(name)
         yield self._shift(Hypothesis(_BY, "covariate", name, 3), topic, variable.curve)
@@ -113,11 +114,13 @@ class ColumnTests:
     def _by_unused(self, variable: Variable) -> Iterator[ResidualTest]:
         name, cells = variable.name, CellFindings(self.records, [variable.stratum])
         topic = _Topic(cells, f"omitted {name}", f"Add {name} to the model.")
-        lesser = Hypothesis(_BY, "covariate", name, 1, family="by")
+        lesser = Hypothesis(_BY, "covariate", name, 1, by=name)
         # A trend is by far the likeliest fault, so the curvature does not dilute its test.
         yield self._shift(replace(lesser, weight=16), topic, variable.trend)
         if len(variable.curvature):
-            curved = replace(topic, advice=f"Add {name} to the model, as a curve.")
+            curved = replace(
+                topic, advice=f"Add {name} to the model, as a curve.", is_specific=True
+            )
             yield self._shift(
                 replace(lesser, check="curvature by covariate"), curved, variable.curvature
             )
@@ -129,18 +132,27 @@ class ColumnTests:
         if not (time := self._time):
             return
         name, both = variable.name, f"{time.name}, {variable.name}"
-        topic = _Topic(
-            CellFindings(self.records, [time.stratum, variable.stratum]),
-            f"effect of {name} over {time.name}",
-            f"Let the effect of {name} change with {time.name}: by a delay, a loss of effect or an "
-            "interaction.",
-        )
+        cells = CellFindings(self.records, [time.stratum, variable.stratum])
+        change = f"change with {time.name}, or modify another effect such as the treatment's."
+        if in_model:
+            cause, advice = (
+                f"effect of {name} over {time.name}",
+                f"Let the effect of {name} {change}",
+            )
+        else:
+            cause, advice = (
+                f"omitted {name}",
+                f"Add {name} to the model, and let its effect {change}",
+            )
+        topic = _Topic(cells, cause, advice, is_specific=True)
         is_arm = self.records.column(name).nunique() <= _MAX_GROUPS
         contrasts = variable.contrasts if is_arm else variable.trend
         curves = (time.curve[:, None] * contrasts).reshape(-1, len(self.records))
-        family = "over time" if in_model else "by"
+        by = None if in_model else name
         yield self._shift(
-            Hypothesis("residuals by time and group", "time", both, 1, family), topic, curves
+            Hypothesis("residuals by time and group", "time", both, 1, "over time", by),
+            topic,
+            curves,
         )
         if is_arm and in_model:
             hypothesis = Hypothesis(f"{_ODDS} by time and group", _ODDS, both, 0.5)

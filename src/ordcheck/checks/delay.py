@@ -18,11 +18,12 @@ from ordcheck.checks.residual_tests import ResidualTest
 from ordcheck.checks.results import Finding, Hypothesis
 from ordcheck.checks.variables import Variable, dummies, unlearnt
 from ordcheck.fit import Fit
+from ordcheck.model.partitions import determines
 from ordcheck.stats.visits import Visits
 
 _FAR = 1e-3  # a change beyond this probability moves no response
 _LEAST_CHANGE = 0.05  # in log odds
-_DRIVES = 0.25  # the share of the variance between subjects that a column must explain, to be named
+_MATERIAL = 0.25  # a share of a variance, or an SD as a share of its mean
 
 
 def delay_tests(
@@ -43,21 +44,21 @@ def delay_tests(
     moves = (earlier - course) * (visits.rank > 0)
     if np.abs(moves).max() < _LEAST_CHANGE:
         return
-    variables = [Variable.of(records, str(records.time)), *_driver(fit, moves[0])]
-    cells = CellFindings(records, [variable.stratum for variable in variables])
-    time, driver = variables[0].name, variables[-1].name
+    time, drivers = Variable.of(records, str(records.time)), _driver(fit, visits, moves[0])
+    arms = [x for x in drivers if determines(records.subject, x.stratum.codes)]
+    cells = CellFindings(records, [variable.stratum for variable in (time, *arms)])
 
     def describe(sums: Array, slopes: Array) -> Finding:
-        cause, advice = time_course(time)
+        cause, advice = time_course(time.name)
         if slopes.sum() > 0:
-            cause = f"delayed effect of {driver}" if driver != time else "delayed effect"
+            cause = f"delayed effect of {drivers[0].name}" if drivers else "delayed effect"
             advice = (
                 "The responses lag behind the predictions: delay the effect, as with an effect "
                 "compartment, a turnover model or a lag time."
             )
         return replace(cells.largest(sums), cause=cause, advice=advice)
 
-    name = ", ".join(variable.name for variable in variables)
+    name = ", ".join(variable.name for variable in (time, *arms))
     yield ResidualTest(
         hypothesis=Hypothesis("delay", "time", name, weight=1),
         residual=location,
@@ -75,19 +76,24 @@ def _typical_course(alternatives: Alternatives) -> Array:
     return -special.logit(predicted.cumulative.mean(axis=(0, 1)).clip(_FAR, 1 - _FAR))
 
 
-def _driver(fit: Fit, moves: Array) -> list[Variable]:
-    """Return the model's column that best explains whose moves are large, if any does."""
-    sizes = pd.Series(np.abs(moves)).groupby(fit.records.subject).transform("mean").to_numpy()
+def _driver(fit: Fit, visits: Visits, moves: Array) -> list[Variable]:
+    """Return the model's column that best explains the moves, if any does."""
+    subject = fit.records.subject
+    sizes = pd.Series(np.abs(moves)).groupby(subject).transform("mean").to_numpy()
 
     def explained(variable: Variable) -> float:
-        members = dummies(variable.stratum)
-        totals = members @ (sizes - sizes.mean())
-        return (totals**2 / members.sum(axis=1).clip(1)).sum() / len(sizes)
+        if determines(subject, variable.stratum.codes):  # it can only set how large they are
+            differ = sizes.std() > _MATERIAL * sizes.mean()
+            return (
+                _share_explained(sizes - sizes.mean(), dummies(variable.stratum)) if differ else 0
+            )
+        changes = (visits.lagged(variable.trend) - variable.trend) * (visits.rank > 0)
+        return _share_explained(moves, changes)
 
-    variables = [Variable.of(fit.records, name) for name in fit.covariates]
-    drivers = [
-        x
-        for x in variables
-        if x.name != fit.records.time and explained(x) > _DRIVES * sizes.var() + 1e-12
-    ]
-    return sorted(drivers, key=explained)[-1:]
+    variables = (Variable.of(fit.records, x) for x in fit.covariates if x != fit.records.time)
+    return sorted((x for x in variables if explained(x) > _MATERIAL), key=explained)[-1:]
+
+
+def _share_explained(values: Array, features: Array) -> float:
+    fitted = np.linalg.lstsq(features.T, values, rcond=None)[0] @ features
+    return float(fitted @ fitted) / max(float(values @ values), 1e-300)

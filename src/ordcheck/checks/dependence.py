@@ -1,15 +1,21 @@
 """Tests of the residuals against the subject's earlier residuals."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from ordcheck._typing import Array
-from ordcheck.checks.predicted import Predicted, location
+from ordcheck.checks.alternatives import SCORE_NOISE, Alternatives
+from ordcheck.checks.dependence_scores import serial_score, slope_scores
+from ordcheck.checks.predicted import Fixed, Predicted, location
 from ordcheck.checks.residual_tests import ResidualTest
 from ordcheck.checks.results import Finding, Hypothesis
 from ordcheck.checks.variables import Variable, unlearnt
+from ordcheck.diagnostics.dependence import DEFAULT_MAX_LAG
 from ordcheck.diagnostics.pairs import correlations
+from ordcheck.fit import Fit
 from ordcheck.model.records import Records
 from ordcheck.stats.visits import Visits
 
@@ -18,18 +24,25 @@ _SERIAL = (
     "serial correlation",
     "Add the previous response to the predictor, or effects that are correlated in time.",
 )
-_NO_EFFECT = "subject effect", "Add a random effect for each subject."
+_NO_EFFECT = (
+    "dependence within subjects",
+    "Add a random effect for each subject, or the previous response to the predictor.",
+)
 _TOO_STRONG = (
     "overstated dependence",
     "Let the dependence weaken or turn negative, as with a term in the previous response.",
 )
 
 
-def dependence_tests(records: Records, visits: Visits, has_effects: bool) -> Iterator[ResidualTest]:
+def dependence_tests(
+    fit: Fit, visits: Visits, alternatives: Alternatives | None
+) -> Iterator[ResidualTest]:
     """Yield the tests of correlation with the last visit, and of subjects' own trends."""
-    name = str(records.time)
-    clock = unlearnt(Variable.of(records, name).trend, visits)[0]
+    name = str(fit.records.time)
+    (time,) = Variable.of(fit.records, name).trend
+    clock = unlearnt(time, visits)
     reach = np.sqrt(visits.earlier(clock**2).max().clip(1e-12))
+    lags = sorted({1, min(DEFAULT_MAX_LAG, visits.rank.max())})
 
     def last_visit(predicted: Predicted) -> Array:
         return visits.lagged(predicted.location)
@@ -37,15 +50,38 @@ def dependence_tests(records: Records, visits: Visits, has_effects: bool) -> Ite
     def own_trend(predicted: Predicted) -> Array:
         return clock * visits.earlier(clock * predicted.location) / reach
 
-    if visits.rank.max() >= 1:
-        hypothesis = Hypothesis("serial dependence", "dependence", name, weight=2)
-        remedy = _SERIAL if has_effects else _NO_EFFECT
-        yield _test(visits, hypothesis, last_visit, "those of the visit before", remedy)
-    if visits.rank.max() >= 2:
-        hypothesis = Hypothesis("serial dependence of trends", "dependence", name, weight=1)
-        slope = "random slope", f"Give each subject its own slope in {name}, or its own rate."
-        remedy = slope if has_effects else _NO_EFFECT
-        yield _test(visits, hypothesis, own_trend, "the subject's own trend so far", remedy)
+    def by_lag(predicted: Predicted) -> Array:
+        """Return the ends of the curve that `plot_dependence` draws."""
+        now = predicted.location
+        ends = [_correlation(now * (visits.rank >= k), visits.lagged(now, k)) for k in lags]
+        return np.stack(ends, axis=1)
+
+    def words(past: str, found: Array) -> str:
+        ends = " and ".join(f"{x:.2f} at lag {lag}" for x, lag in zip(found, lags, strict=True))
+        return f"residuals are related to {past}: their correlation is {ends}"
+
+    bendable = alternatives if fit.integrated and fit.formula.link else None
+    hypothesis = Hypothesis("serial dependence", "dependence", name, weight=2)
+    remedy = _SERIAL if fit.integrated else _NO_EFFECT
+    test = _test(
+        hypothesis, last_visit, by_lag, partial(words, "those of the visit before"), remedy
+    )
+    yield _sharpened(test, serial_score(fit.records, bendable) if bendable else None)
+    if visits.rank.max() < 2:
+        return
+    hypothesis = Hypothesis("serial dependence of trends", "dependence", name, weight=1)
+    slope = (
+        "random slope",
+        f"Give each subject its own slope in {name}, or its own response to treatment.",
+    )
+    remedy = slope if fit.integrated else _NO_EFFECT
+    test = _test(hypothesis, own_trend, by_lag, partial(words, "their subject's own trend"), remedy)
+    yield _sharpened(test, slope_scores(time, bendable) if bendable else None)
+
+
+def _sharpened(test: ResidualTest, scores: Fixed | None) -> ResidualTest:
+    """Put scores in the place of a test's products of residuals, if there are any."""
+    return replace(test, residual=scores, features=None, noise=SCORE_NOISE) if scores else test
 
 
 def exchangeable_test(records: Records, record_rank: Array) -> ResidualTest:
@@ -60,33 +96,38 @@ def exchangeable_test(records: Records, record_rank: Array) -> ResidualTest:
     def others(predicted: Predicted) -> Array:
         return visits.earlier(predicted.location) / reach
 
-    hypothesis = Hypothesis(
-        "dependence within subjects", "dependence", str(records.subjects.name), weight=1
-    )
-    return _test(visits, hypothesis, others, "the subject's other residuals", _NO_EFFECT)
+    def with_others(predicted: Predicted) -> Array:
+        return _correlation(predicted.location * (visits.rank > 0), others(predicted))
+
+    def words(found: Array) -> str:
+        return f"residuals have a correlation of {found:.2f} with their subject's others"
+
+    name = str(records.subjects.name)
+    hypothesis = Hypothesis("dependence within subjects", "dependence", name, weight=1)
+    return _test(hypothesis, others, with_others, words, _NO_EFFECT)
+
+
+def _correlation(now: Array, before: Array) -> Array:
+    return correlations(np.sum([now * before, now**2, before**2], axis=-1))
 
 
 def _test(
-    visits: Visits,
     hypothesis: Hypothesis,
     past: Callable[[Predicted], Array],
-    name: str,
+    locate: Callable[[Predicted], Array],
+    words: Callable[[Array], str],
     remedy: tuple[str, str],
 ) -> ResidualTest:
-    def correlation(predicted: Predicted) -> Array:
-        now, before = predicted.location * (visits.rank > 0), past(predicted)
-        return correlations(np.sum([now * before, now**2, before**2], axis=-1))
-
     def describe(found: Array, sums: Array) -> Finding:
-        cause, advice = remedy if sums[0] > 0 else _TOO_STRONG
-        text = f"residuals have a correlation of {found:.2f} with {name}, where none is expected"
-        return Finding(text, cause, advice)
+        # A slope's covariance with the effects is a sign of it, whichever way it points.
+        cause, advice = _TOO_STRONG if -sums[0] > np.abs(sums[1:]).sum() else remedy
+        return Finding(f"{words(found)}, where none is expected", cause, advice)
 
     return ResidualTest(
         hypothesis=hypothesis,
         residual=location,
         features=lambda predicted: past(predicted)[None],
         least_variance=_LEAST_VARIANCE,
-        locate=correlation,
+        locate=locate,
         describe=describe,
     )

@@ -54,15 +54,12 @@ def _skew(name: str, is_high: bool) -> Finding:
 
 def _modes(name: str, is_high: bool) -> Finding:
     if is_high:
-        text, advice = (
-            "have a sharper peak and heavier tails",
-            f"Give {name} a Student-t distribution.",
-        )
+        shape = "have heavier tails than modelled, around a sharper peak"
+        advice = f"Give {name} a Student-t distribution."
     else:
-        text = "lie further to either side of the centre, as with two modes,"
+        shape = "seem to have two modes: fewer lie near the centre than modelled"
         advice = f"Look for a covariate that splits the subjects, or make {name} a mixture of two."
-    text = f"the subjects' values of {name} {text} than modelled"
-    return Finding(text, cause=f"distribution of {name}", advice=advice)
+    return Finding(f"the subjects' values of {name} {shape}", f"distribution of {name}", advice)
 
 
 @dataclass(frozen=True)
@@ -104,6 +101,24 @@ def effect_tests(fit: Fit, alternatives: Alternatives) -> Iterator[ResidualTest]
             )
             describe = partial(shape.describe, effect.name)
             yield from alternatives.tests(bent, shape.hypothesis(effect), describe)
+
+
+def variance_tests(fit: Fit, alternatives: Alternatives) -> Iterator[ResidualTest]:
+    """Test whether subjects who are new to the posterior differ as much as the fitted ones did."""
+    population, names = alternatives.population, ", ".join(fit.integrated)
+    normal = [latent(i) for i, variable in enumerate(population.latents) if not variable.classes]
+
+    def describe(is_wider: bool) -> Finding:
+        text = (
+            f"these subjects differ {'more' if is_wider else 'less'} from each other than predicted"
+        )
+        advice = f"Estimate the spread of {names} again for these subjects."
+        return Finding(text, "spread between subjects", advice)
+
+    if normal:
+        wider = population.substitute({z: z * (1 + STEP) for z in normal})
+        hypothesis = Hypothesis("spread of effects", "calibration", names, 1, family="effects")
+        yield from alternatives.tests(wider, hypothesis, describe)
 
 
 def drawn_effect_results(analysis: Analysis, tested: Sequence[Hypothesis]) -> list[TestResult]:

@@ -47,9 +47,7 @@ def link_tests(records: Records, alternatives: Alternatives) -> Iterator[Residua
         if formula.link == "cloglog":
             example = "" if is_lower else ", such as the logit"
         else:
-            example = ", such as the complementary log-log" + " of the reversed scale" * (
-                not is_lower
-            )
+            example = f", such as the complementary log-log of P(Y {'<=' if is_lower else '>'} k)"
         return Finding(
             f"responses far {long} their predictions are more frequent than the link allows, and "
             f"those far {short} less",

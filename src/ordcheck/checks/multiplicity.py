@@ -23,7 +23,7 @@ _SHARES = {
     "effects": 0.09,
 }
 _BY = 1 - sum(_SHARES.values())
-"""Set aside for the columns in `by=`, so that naming any changes no other p-value."""
+"""Set aside for the columns in `by=`, so that naming any leaves the model's own tests alone."""
 
 
 @dataclass(frozen=True)
@@ -61,18 +61,36 @@ def share_alpha(results: Sequence[TestResult]) -> list[Adjusted]:
     A test without power takes nothing from the others; its p-value is 1 at any share.
     """
 
-    def family(hypothesis: Hypothesis) -> str:
-        return hypothesis.family or hypothesis.kind
+    def family(hypothesis: Hypothesis) -> tuple[str | None, str]:
+        return hypothesis.by, "" if hypothesis.by else hypothesis.family or hypothesis.kind
 
-    weights = defaultdict[str, float](float)
+    weights = defaultdict[tuple[str | None, str], float](float)
     for result in results:
         if result.chi_square.df:
             weights[family(result.hypothesis)] += result.hypothesis.weight
-    claimed = sum(_SHARES.get(name, 0) for name in weights)
+    claimed = sum(_SHARES[name] for column, name in weights if not column)
+    n_columns = sum(bool(column) for column, _ in weights)
 
     def share(hypothesis: Hypothesis) -> float:
-        name = family(hypothesis)
-        of_family = _BY if name == "by" else (1 - _BY) * _SHARES[name] / claimed
-        return of_family * hypothesis.weight / weights[name]
+        column, name = key = family(hypothesis)
+        of_family = _BY / n_columns if column else (1 - _BY) * _SHARES[name] / claimed
+        return of_family * hypothesis.weight / weights[key]
 
     return [Adjusted(x, share(x.hypothesis) if x.chi_square.df else 1.0) for x in results]
+
+
+def diluted_columns(tests: Sequence[Adjusted], alpha: float) -> list[str]:
+    """Return the columns of `by=` that are not flagged, but would be if named alone."""
+    by_column = defaultdict[str, list[Adjusted]](list)
+    for test in tests:
+        if test.result.hypothesis.by and test.result.chi_square.df:
+            by_column[test.result.hypothesis.by].append(test)
+
+    def least_pvalue(own: list[Adjusted], factor: int) -> float:
+        return min(Adjusted(x.result, factor * x.share).pvalue for x in own)
+
+    return [
+        name
+        for name, own in by_column.items()
+        if least_pvalue(own, len(by_column)) < alpha <= least_pvalue(own, 1)
+    ]

@@ -31,6 +31,7 @@ from ordcheck.stats.visits import Visits
 
 _MOST_KEPT = 0.25  # where the scores are not known, a trend that keeps less is taken for one
 _ROUNDING = 1e-4  # a combination that varies less than this, beside the others, is a constant
+_PILE_WIDTH, _PILE_SHARE = 0.25, 0.06  # in SDs; a half-normal has 12% of its draws so near zero
 _MOST_NAMED = 3
 _WORTH_NAMING, _FAR_MOVED = 0.5, 3.0  # a share of the largest; posterior SDs
 
@@ -68,28 +69,45 @@ def prior_result(
     place = max([overall, *findings], key=lambda finding: finding.salience)
     parameters = Parameters.of(analysis.fit, typical=not are_scores)  # a trend says little of an SD
     values = parameters.at(analysis.ids)
-    sds = np.nan_to_num(values.std(axis=0))
+    sds = values.std(axis=0)
     if not tested.df or not sds.any():
         return TestResult(test.hypothesis, level, ChiSquare.powerless(0.0, tested.ess), place)
 
-    standardised = np.where(sds > 0, values - values.mean(axis=0), 0) / np.where(sds > 0, sds, 1)
+    standardised = (values - values.mean(axis=0)) / np.where(sds > 0, sds, 1)
     gaps = measured.sums.reshape(len(values), -1) @ directions
     shifts, pulls = _shifts_and_pulls(standardised, gaps)
     variables = parameters.variables
     moved = _leading(np.abs(shifts), variables, _FAR_MOVED)
     held = variables[_leading(np.abs(pulls), variables, np.inf)].tolist()
     moves = (_move(parameters.label(i), shifts[i] * sds[i]) for i in moved)
+    names = ", ".join(dict.fromkeys([*held, *variables[moved]]))
     finding = replace(
         place,
-        text=f"the model does not fit what it should by construction: {place.text}. These records "
+        text=f"the model leaves a gap that it has parameters for: {place.text}. These records "
         f"alone would put {in_words(list(moves))}",
         cause="prior or sampler",
         advice=_advice(analysis.fit, held),
         # With several records a visit these are not quite the scores, so other faults move them.
         comes_first=analysis.level(level).units is None,
     )
-    names = ", ".join(dict.fromkeys([*held, *variables[moved]]))
+    most = int(np.abs(pulls).argmax())
+    if _is_at_a_limit(standardised[:, most] * np.sign(pulls[most])):
+        is_a_scale = variables[most] not in Parameters.of(analysis.fit, typical=True).names
+        finding = _at_a_limit(finding, parameters.label(most), bool(pulls[most] > 0), is_a_scale)
     return TestResult(replace(test.hypothesis, variable=names), level, tested, finding)
+
+
+def _is_at_a_limit(standardised: Array) -> bool:
+    """Tell whether draws pile up at their upper end, as no distribution with a tail there does."""
+    return bool((standardised > standardised.max() - _PILE_WIDTH).mean() > _PILE_SHARE)
+
+
+def _at_a_limit(finding: Finding, label: str, is_upper: bool, is_a_scale: bool) -> Finding:
+    text = f"the records push {label} against its {'upper' if is_upper else 'lower'} limit"
+    if is_a_scale and not is_upper:  # no variance can go below zero, so another fault is at work
+        advice = f"Drop what {label} describes, or give it another form."
+        return Finding(text, f"lower limit of {label}", advice)
+    return replace(finding, text=text, advice=f"Give {label} a prior that lets it go further.")
 
 
 def _move(label: str, shift: float) -> str:

@@ -71,7 +71,7 @@ class ResidualTest:
 
     def efficient(self, predicted: Predicted, scores: Array) -> EfficientSums:
         """Return the combinations of the sums that are tested, given a table of scores."""
-        others = TableSums.plain(scores if self.is_projected else scores[:0], predicted.p)
+        others = scores if self.is_projected else scores[:0]
         return EfficientSums.of(self.sums(predicted), others, self.least_variance, self.least_share)
 
 
@@ -121,7 +121,7 @@ def measure(
     def sums_of(observed: Prediction, _replicate: Prediction) -> Iterator[EfficientSums]:
         predicted = Predicted.of(observed)
         for test, own in zip(tests, efficient, strict=True):
-            yield own.at(replace(test.sums(typical if centre else predicted), p=predicted.p))
+            yield own if centre else replace(own, sums=test.sums(predicted))
 
     pairs: Sequence[Array | float] = [0.0] * len(tests)
     if level.units is not None:

@@ -20,6 +20,8 @@ class Hypothesis:
     """Its claim on the false-alarm rate, relative to the others of its family."""
     family: str = ""
     """Whose share of that rate it draws on, if not its kind's."""
+    by: str | None = None
+    """The column of `by=` that it is about; each has a share of its own."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Finding:
     advice: str = ""
     """A sentence on what to try."""
     cutpoint: Any = None
+    other_cutpoint: Any = None
     stratum: str = ""
     region: dict[str, tuple[Any, Any]] = field(default_factory=dict)
     """The lowest and highest value there of each variable."""
@@ -40,6 +43,8 @@ class Finding:
     """The gap's size, roughly in standard errors."""
     support: tuple[int, int] | None = None
     """The numbers of records and subjects there, if they are few."""
+    is_specific: bool = False
+    """Whether its advice includes that of the other findings with its cause."""
     comes_first: bool = False
     """Whether it can trip any other test, and no other repair could mend it."""
 

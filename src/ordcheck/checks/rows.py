@@ -41,6 +41,7 @@ def row_of(test: Adjusted, alpha: float) -> Row:
         "kind": hypothesis.kind,
         "decides": True,
         "cutpoint": finding.cutpoint,
+        "other_cutpoint": finding.other_cutpoint,
         "stratum": finding.stratum,
         "region": finding.region,
         "gap": finding.gap,
@@ -65,7 +66,8 @@ def cause_row(group: Sequence[Adjusted], alpha: float) -> Row:
         and x.result.finding.cause != lead.finding.cause
         and x.result.chi_square.log_pvalue < lead.chi_square.log_pvalue + _DECISIVE
     ]
-    cause, advice = wording.either(lead.finding, *rivals[:1])
+    alike = [x.result.finding for x in group if x.result.finding.cause == lead.finding.cause]
+    cause, advice = wording.either(max(alike, key=lambda x: x.is_specific), *rivals[:1])
     return row_of(group[0], alpha) | {"cause": cause, "advice": advice}
 
 

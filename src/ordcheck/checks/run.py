@@ -14,7 +14,7 @@ from ordcheck._typing import Array
 from ordcheck.checks import wording
 from ordcheck.checks.battery import run_battery
 from ordcheck.checks.causes import MOST_CAUSES, group_by_cause
-from ordcheck.checks.multiplicity import share_alpha
+from ordcheck.checks.multiplicity import diluted_columns, share_alpha
 from ordcheck.checks.rows import CAUSE_COLUMNS, cause_row, row_of, validity_row
 from ordcheck.diagnostics.analysis import Analysis
 from ordcheck.errors import listing
@@ -48,13 +48,13 @@ def decide(analysis: Analysis, by: Sequence[str], alpha: float, all_draws: bool 
     level, obstacle = "sequential", fit.refusal("sequential") or _other_endpoints(fit)
     if not obstacle:
         try:
-            tables = _tables(analysis, level, alpha, all_draws)
+            decided = _decided(analysis, level, alpha, all_draws)
         except NotConvergedError as error:
             obstacle = f"its integral does not converge. {error}"
     if obstacle:
         level = "marginal" if fit.refusal("conditional") else "conditional"
-        tables = _tables(analysis, level, alpha, all_draws)
-    return Decided(*tables, level, tuple(wording.limits(fit, level, obstacle, by)))
+        decided = _decided(analysis, level, alpha, all_draws)
+    return decided._replace(notes=(*decided.notes, *wording.limits(fit, level, obstacle, by)))
 
 
 def _other_endpoints(fit: Fit) -> str | None:
@@ -73,12 +73,10 @@ def _other_endpoints(fit: Fit) -> str | None:
     )
 
 
-def _tables(
-    analysis: Analysis, level: str, alpha: float, all_draws: bool
-) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _decided(analysis: Analysis, level: str, alpha: float, all_draws: bool) -> Decided:
     """Return the tests, strongest first, and the causes of those that are flagged."""
     validity = validity_row(analysis.fit.records, level, _impossible(analysis, level))
-    battery = run_battery(analysis, level, analysis.by, all_draws)
+    battery = run_battery(analysis, level, all_draws)
     tests = sorted(share_alpha(battery.results), key=lambda x: (x.pvalue, -x.strength))
     rows = {x.result.hypothesis: row_of(x, alpha) for x in tests}
 
@@ -90,7 +88,10 @@ def _tables(
             for member in group:
                 rows[member.result.hypothesis]["cause"] = causes[-1]["cause"]
     everything = [validity, *rows.values()] if validity["flagged"] else [*rows.values(), validity]
-    return pd.DataFrame(everything), pd.DataFrame(causes, columns=CAUSE_COLUMNS)
+    notes = wording.diluted(diluted_columns(tests, alpha))
+    return Decided(
+        pd.DataFrame(everything), pd.DataFrame(causes, columns=CAUSE_COLUMNS), level, notes
+    )
 
 
 def _impossible(analysis: Analysis, level_name: str) -> Array:

@@ -65,7 +65,7 @@ class Variable:
 def tested_bins(records: Records, name: str) -> int | None:
     """Return the number of bins that the tests cut a column into, unless they take its values."""
     column, bins = records.column(name), _TIME_BINS if name == records.time else _COVARIATE_BINS
-    return bins if strata.is_quantity(column) and column.nunique() > bins + 1 else None
+    return bins if strata.is_quantity(column) and column.nunique() > strata.MAX_LEVELS else None
 
 
 def dummies(stratum: strata.Stratum) -> Array:

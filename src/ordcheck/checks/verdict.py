@@ -65,7 +65,7 @@ class Verdict:
         if not is_clear and len(close := table[table["borderline"] & table["decides"]]):
             remarks.append(f"Other draws could change the verdict: {_name_tests(close)}.")
         if self.passed and len(sparse := table[table["status"] == Status.TOO_FEW_RECORDS]):
-            names = [f"{row.check}, {row.variable}" for row in sparse.itertuples()]
+            names = [f"{row.check} [{row.variable}]" for row in sparse.itertuples()]
             remarks.append(f"Too few records to test: {_some(names)}.")
         return [*remarks, *self.notes]
 
@@ -118,7 +118,7 @@ def name_test(row: Any) -> str:
     """Name a row of a report's table, with its p-value."""
     p = "p < 1e-12" if row.pvalue < 1e-12 else f"p = {row.pvalue:.2g}"
     level = "" if row.decides else f"{row.level}, "
-    return f"{row.check}, {row.variable} ({level}{p})"
+    return f"{row.check} [{row.variable}], {level}{p}"
 
 
 def _name_tests(rows: pd.DataFrame) -> str:

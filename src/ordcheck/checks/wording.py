@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from ordcheck._typing import Array
 from ordcheck.checks.results import Finding, Status, TestResult
+from ordcheck.diagnostics.strata import MAX_LEVELS
 from ordcheck.errors import listing
 from ordcheck.fit import Fit
-from ordcheck.model.partitions import count
+from ordcheck.model.partitions import count, equivalent
 
 IMPOSSIBLE_ADVICE = "Check those rows for errors, or let the model allow such responses."
 _MOST_COLUMNS = 12
@@ -21,7 +22,7 @@ def sentences(result: TestResult, status: Status) -> str:
         return "No power: too few records or subjects to test this."
     if status is Status.NO_MISFIT:
         is_a_place = finding.cutpoint is not None and result.hypothesis.kind != "prior"
-        return "No misfit found." + f" The largest gap: {finding.text}." * is_a_place
+        return "No misfit found." + f" The clearest gap: {finding.text}." * is_a_place
     text = f"{finding.text[0].upper()}{finding.text[1:]}."
     if finding.support:
         text += " This rests on few data: {} records of {} subjects.".format(*finding.support)
@@ -40,6 +41,12 @@ def either(lead: Finding, rival: Finding | None = None) -> tuple[str, str]:
     other = f"{rival.advice[0].lower()}{rival.advice[1:]}"
     advice = f"{lead.advice.removesuffix('.')}; or, as the records cannot tell which, {other}"
     return f"{lead.cause} or {rival.cause}", advice
+
+
+def diluted(columns: Sequence[str]) -> tuple[str, ...]:
+    """Say which columns, if any, only the number of others keeps from being flagged."""
+    note = f"Not flagged among so many columns, but would be if named alone: {listing(columns)}."
+    return (note,) if columns else ()
 
 
 def validity(impossible_rows: Array) -> str:
@@ -85,8 +92,8 @@ def limits(fit: Fit, level: str, obstacle: str | None, by: Sequence[str]) -> lis
     unknown = dict.fromkeys(x.serves for x in fit.design.inputs if not x.sources and x.serves)
     if unknown:
         notes.append(
-            f"No column was found for what goes with {listing(unknown, 4)} in the model, so the "
-            f"residuals were not tested against it. {records.advice}"
+            f"No column was found for the input that goes with {listing(unknown, 4)}. If it is "
+            f"made from tested columns, little is lost; if not, it was not tested. {records.advice}"
         )
     if untested := _untested(fit, by):
         notes.append(
@@ -103,8 +110,19 @@ def limits(fit: Fit, level: str, obstacle: str | None, by: Sequence[str]) -> lis
 
 
 def _untested(fit: Fit, by: Sequence[str]) -> list[str]:
-    """Return the table's columns that vary, have no role, and were not asked for."""
+    """Return the table's columns that vary, have no role, and are not tested under any name."""
     records, design = fit.records, fit.design
-    roles = records.response, records.subjects.name, records.time
-    known = {*roles, *design.response_columns, *design.subject_columns, *fit.covariates, *by}
-    return [x for x in records.table if x not in known and count(records.table[x]) > 1]
+    tested = [name for name in (records.time, *fit.covariates, *by) if name]
+    roles = (
+        records.response,
+        records.subjects.name,
+        *design.response_columns,
+        *design.subject_columns,
+    )
+
+    def is_news(name: str) -> bool:
+        column, n_values = records.table[name], count(records.table[name])
+        copies = (equivalent(column, records.table[other]) for other in tested)
+        return n_values > 1 and not (n_values <= MAX_LEVELS and any(copies))
+
+    return [name for name in records.table if name not in (*tested, *roles) and is_news(name)]

@@ -25,6 +25,7 @@ from ordcheck.stats.intervals import BOUNDS, interval, probability
 from ordcheck.stats.residuals import location_residual
 from ordcheck.stats.visits import Visits
 
+DEFAULT_MAX_LAG = 5
 _OWN_NAMES = ("lag", "gap", "previous", "change")
 
 
@@ -58,7 +59,7 @@ def serial_dependence(
     *,
     level: Names = "sequential",
     by: str | Sequence[str] | None = None,
-    max_lag: int = 5,
+    max_lag: int = DEFAULT_MAX_LAG,
     bins: strata.Bins = None,
     ci_prob: float | None = None,
     random_seed: Seed = None,

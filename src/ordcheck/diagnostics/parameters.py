@@ -42,9 +42,10 @@ class Parameters:
         return len(self.variables)
 
     def at(self, ids: Array) -> Array:
-        """Return the values, (draw, element)."""
+        """Return the values, (draw, element); one that is ever infinite, as a pad is, is zero."""
         columns = [np.asarray(self.draws.variables[name][ids]) for name in self.names]
-        return np.concatenate([np.empty((len(ids), 0)), *columns], axis=1)
+        values = np.concatenate([np.empty((len(ids), 0)), *columns], axis=1)
+        return np.where(np.isfinite(values).all(axis=0), values, 0.0)
 
     def label(self, element: int) -> str:
         """Name an element by its variable and its coordinates."""
@@ -55,6 +56,6 @@ class Parameters:
         # The model may order its dims otherwise than the posterior, so look for the value.
         first = stored.isel(chain=0, draw=0)
         value = float(values[0, element - np.argmax(self.variables == name)])
-        place = np.unravel_index(np.abs(first.to_numpy() - value).argmin(), first.shape)
+        place = np.unravel_index(np.nanargmin(np.abs(first.to_numpy() - value)), first.shape)
         labels = (first[dim].to_numpy()[i] for dim, i in zip(first.dims, place, strict=True))
         return f"{name}[{', '.join(map(str, labels))}]"

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Unpack
 
 from ordcheck._typing import Seed
-from ordcheck.checks.battery import TEST_DRAWS
 from ordcheck.checks.verdict import Verdict
 from ordcheck.diagnostics.analysis import Analysis, Options
 from ordcheck.errors import OrdcheckError
@@ -17,14 +16,17 @@ from ordcheck.plots.grid import new_figure
 from ordcheck.plots.style import zoom
 from ordcheck.plots.text import LITERAL, characters
 from ordcheck.plots.topics import Picture, Topic, picture_of, topics_of
+from ordcheck.prediction.tolerance import tolerance_for_tests
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _WIDTH, _INDENT, _LINE_SPACING = 10.0, 0.015, 1.35  # inches; a share of that; font sizes
+_DRAWS = 500  # enough for a band, and for a mean to about a tenth of a percentage point
 _RINGS_AND_FLAGS = (
-    "A band covers one plot, and the p-values allow for all the tests, so a ringed point need not "
-    "be flagged."
+    "A band covers one plot, or for dependence and transitions one point, while the p-values allow "
+    "for all the tests: a point outside its band need not be flagged. A test pools its cells, so a "
+    "flagged point can lie inside."
 )
 
 
@@ -66,7 +68,7 @@ def plot_report(report: Verdict, *, random_seed: Seed = None, **options: Unpack[
         The result of `check`.
     random_seed : int or numpy.random.Generator, optional
     **options
-        See `Options`. By default the plots use 1,000 draws, as `check` does.
+        See `Options`. By default the plots use 500 draws, and the tolerance of `check`.
 
     Returns
     -------
@@ -75,17 +77,18 @@ def plot_report(report: Verdict, *, random_seed: Seed = None, **options: Unpack[
     from ordcheck.plots.sheet import Sheet
 
     require_report(report)
-    options.setdefault("num_samples", TEST_DRAWS)
+    options.setdefault("num_samples", _DRAWS)
+    options.setdefault("tolerance", tolerance_for_tests(report.fit))
     Analysis.of(report.fit, options)  # a bad option is an error, not a remark on the page
     blocks: list[_Paragraph | Picture] = [_Paragraph(report.headline, 13, "bold", 0.15)]
     if report.convergence.remark:
         blocks.insert(0, _Paragraph(report.convergence.remark, 11, "bold", 0.15))
     if report.passed:
         blocks.append(_Paragraph("Finding no misfit does not show that the model is right."))
-    blocks += map(_Paragraph, [*report.notes, _RINGS_AND_FLAGS])
     for topic in topics_of(report):
         blocks += [_Paragraph(topic.title, 11, "bold", 0.2), *map(_Paragraph, topic.lines)]
         blocks += _illustration(report, topic, random_seed, options)
+    blocks += [_Paragraph(_RINGS_AND_FLAGS, space=0.2), *map(_Paragraph, report.notes)]
     heights = [block.height for block in blocks]
     figure = new_figure(_WIDTH, sum(heights), FigureClass=Sheet)
     places = figure.subfigures(len(blocks), height_ratios=heights, squeeze=False, hspace=0)

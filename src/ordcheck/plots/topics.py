@@ -24,10 +24,16 @@ from ordcheck.plots.calibration import plot_calibration
 from ordcheck.plots.dependence import plot_dependence
 from ordcheck.plots.effects import plot_effects
 from ordcheck.plots.residuals import plot_residuals
+from ordcheck.plots.text import cell_ends
 from ordcheck.plots.transitions import plot_transitions
 
 _MOST_TOPICS = 4  # a page without findings shows the four usual plots
 _MOST_CUTPOINTS = 5  # as many as fit across the page
+_MOST_GROUPS = 4
+_BAND = 0.95  # like the other plots' bands
+_FAINT = (
+    "Drawn effects mostly repeat their assumed distribution, so the test sees more than this plot."
+)
 _PANEL_HEIGHT, _MARGINS = 1.55, 1.25  # inches
 
 
@@ -67,11 +73,12 @@ def topics_of(report: Verdict) -> list[Topic]:
     usual = [("residuals", (time,)), ("calibration", ()), ("dependence", ()), ("effects", ())]
     strongest: dict[tuple[str, tuple[str, ...]], Topic] = {}
     for row in table[(table["df"] > 0) & (table["kind"] != "prior")].itertuples():
-        topic = Topic(row, "", [f"{row.finding} [{name_test(row)}]"])
+        topic = Topic(row, "", [f"{row.finding} Test: {name_test(row)}."])
         strongest.setdefault(topic.plot, topic)
     shown = {topic.plot for topic in topics}
-    for plot in dict.fromkeys([*usual, *strongest]):
-        if plot in strongest and plot not in shown and len(topics) < _MOST_TOPICS:
+    plots = [plot for plot in dict.fromkeys([*usual, *strongest]) if plot in strongest]
+    for plot in sorted(plots, key=lambda plot: not strongest[plot].row.flagged):
+        if plot not in shown and len(topics) < _MOST_TOPICS:
             topics.append(replace(strongest[plot], title=_title(strongest[plot])))
     return topics
 
@@ -89,35 +96,49 @@ def picture_of(report: Verdict, topic: Topic, seed: Seed, options: Options) -> P
     keywords: dict[str, Any] = {"level": report.level, "random_seed": seed, **options}
     (kind, variables), row = topic.plot, topic.row
     if kind == "dependence":
-        return Picture(partial(plot_dependence, serial_dependence(fit, **keywords)), one_row)
+        return Picture(
+            partial(plot_dependence, serial_dependence(fit, ci_prob=_BAND, **keywords)), one_row
+        )
     if kind == "transitions":
-        result = serial_dependence(fit, by=fit.records.time, max_lag=1, **keywords)
+        result = serial_dependence(fit, by=fit.records.time, max_lag=1, ci_prob=_BAND, **keywords)
         return Picture(partial(plot_transitions, result), one_row)
     if kind == "effects":
         effects = effect_residuals(fit, **options).sel(effect=[row.variable])
         by = [name for name in fit.covariates if name in effects.coords][:2]
-        return Picture(partial(plot_effects, effects, by), _MARGINS + 1.2 * _PANEL_HEIGHT)
+        return Picture(
+            partial(plot_effects, effects, by), _MARGINS + 1.2 * _PANEL_HEIGHT, _FAINT * row.flagged
+        )
     # Only this finding is marked, since others may be about other cells.
     own = replace(report, table=report.table.loc[[row.Index]])
     if kind == "calibration":
-        result, remark = _near(calibration(fit, **keywords), row.cutpoint)
+        result, remark = _few_cutpoints(calibration(fit, **keywords), row)
         return Picture(partial(plot_calibration, result, report=own), one_row, remark)
     if kind != "residuals":
         return None
     along, *groups = variables
     bins = {name: n for name in variables if (n := tested_bins(fit.records, name))}
-    result, remark = _near(residual_summary(fit, variables, bins=bins, **keywords), row.cutpoint)
+    result, remark = _few_cutpoints(residual_summary(fit, variables, bins=bins, **keywords), row)
+    for name in groups:
+        lowest = cell_ends(result, name)[0].astype(str) == str(row.region[name][0])
+        result = result.isel({name: _with_others([lowest.argmax()], len(lowest), _MOST_GROUPS)})
     rows = prod(result.sizes[name] for name in groups) if result.sizes["cutpoint"] > 1 else 1
     below = Axis.of(along, result[along].to_numpy()).room["below"]
     height = _MARGINS + rows * _PANEL_HEIGHT + below
     return Picture(partial(plot_residuals, result, report=own), height, remark)
 
 
-def _near(result: xr.Dataset, cutpoint: Any) -> tuple[xr.Dataset, str]:
-    """Keep the cutpoints around one that fit across the page, and say so if some do not."""
+def _few_cutpoints(result: xr.Dataset, row: Any) -> tuple[xr.Dataset, str]:
+    """Keep a finding's cutpoints and as many more as fit across the page; say if some do not."""
     labels = result["cutpoint"].to_numpy().tolist()
-    if len(labels) <= _MOST_CUTPOINTS:
-        return result, ""
-    middle = labels.index(cutpoint) if cutpoint in labels else len(labels) // 2
-    kept = np.sort(np.abs(np.arange(len(labels)) - middle).argsort(kind="stable")[:_MOST_CUTPOINTS])
-    return result.isel(cutpoint=kept), f"Showing {len(kept)} of {len(labels)} cutpoints."
+    named = [labels.index(x) for x in (row.cutpoint, row.other_cutpoint) if x in labels]
+    kept = _with_others(named, len(labels), _MOST_CUTPOINTS)
+    remark = f"Showing {len(kept)} of {len(labels)} cutpoints." * (len(kept) < len(labels))
+    return result.isel(cutpoint=kept), remark
+
+
+def _with_others(named: list[Any], size: int, count: int) -> list[int]:
+    """Add positions to some, each as far as can be from those so far, up to a count."""
+    kept = list(named) or [size // 2]
+    while len(kept) < min(count, size):
+        kept.append(np.abs(np.arange(size)[:, None] - kept).min(axis=1).argmax())
+    return sorted(kept)

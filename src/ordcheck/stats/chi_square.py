@@ -119,7 +119,10 @@ def fitted_gap(sums: Array, v_rep: Array, most_kept: float) -> tuple[ChiSquare, 
     kept = kept[kept <= most_kept]
     if not len(kept):
         return ChiSquare.powerless(0.0, ess), directions
-    statistic = ((sums.mean(axis=(0, 1)) @ directions) ** 2).sum() / most_kept
-    bound = QuadraticForm(1 + kept.sum() / most_kept)
+    white = sums.reshape(-1, sums.shape[2]) @ directions
+    statistic, centred = (white.mean(axis=0) ** 2).sum() / most_kept, white - white.mean(axis=0)
+    # Scores vanish at the mode, and a skewed posterior has its mean elsewhere, as in an empty cell.
+    from_mode = (centred**2).sum(axis=1) @ centred / (2 * len(centred))
+    bound = QuadraticForm(1 + (kept.sum() + from_mode @ from_mode) / most_kept)
     error = 2 * math.sqrt(statistic / most_kept / ess)
     return ChiSquare(statistic, error, bound, len(kept), 1 - kept.mean(), ess), directions

@@ -9,8 +9,7 @@ priors are: this is the C(alpha) test of Neyman (1959).
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -30,6 +29,13 @@ def weigh(table: Array, by_category: Array) -> Array:
     return np.einsum("ck...,k...->c...", table, by_category)
 
 
+def pick(table: Array, y: ArrayLike) -> Array:
+    """Return a table's entries (column, draw, record) at one category, or at some responses."""
+    if np.ndim(y):
+        return np.take_along_axis(table, np.atleast_2d(y)[None, None], axis=1)[:, 0]
+    return table[:, np.asarray(y).item()]
+
+
 @dataclass(frozen=True)
 class TableSums:
     """A sum for each feature and column; the arrays broadcast over draws and records."""
@@ -40,11 +46,6 @@ class TableSums:
     p: Array
     """The predictions, (category, draw, record)."""
 
-    @classmethod
-    def plain(cls, table: Array, p: Array) -> TableSums:
-        """Return a sum for each column."""
-        return cls(np.ones((1, 1, 1)), table, p)
-
     def __len__(self) -> int:
         return len(self.features) * len(self.table)
 
@@ -53,26 +54,18 @@ class TableSums:
         return weigh(self.table, self.p)
 
     def terms(self, y: ArrayLike) -> Array:
-        """Return what each record adds, (sum, draw and record), at one category or at responses."""
-        if np.ndim(y):
-            picked = np.take_along_axis(self.table, np.atleast_2d(y)[None, None], axis=1)[:, 0]
-        else:
-            picked = self.table[:, np.asarray(y)]
-        products = self.features[:, None] * (picked - self._means)
-        return products.reshape(len(self), products.shape[2] * products.shape[3])
+        """Return what each record adds, (sum, draw, record), at one category or at responses."""
+        products = self.features[:, None] * (pick(self.table, y) - self._means)
+        return products.reshape(len(self), *products.shape[2:])
 
-    def chances(self) -> Iterator[tuple[int, Array]]:
-        """Yield each category, with its probabilities in the order of `terms`."""
-        return enumerate(self.p.reshape(len(self.p), -1))
-
-    def covariances(self, other: TableSums) -> tuple[Array, Array]:
-        """Return the covariances, for independent records, among these sums and with others."""
-        own, cross = np.zeros((len(self), len(self))), np.zeros((len(other), len(self)))
-        for k, p in self.chances():
+    def covariances(self, scores: Array) -> tuple[Array, Array]:
+        """Return the covariances, for independent records, among the sums and with some scores."""
+        own, cross = np.zeros((len(self), len(self))), np.zeros((len(scores), len(self)))
+        for k, p in enumerate(self.p):
             terms = self.terms(k)
-            weighted = (terms * p).T / self.p.shape[1]
-            own += terms @ weighted
-            cross += other.terms(k) @ weighted
+            weighted = terms * (p / len(p))
+            own += np.tensordot(terms, weighted, axes=([1, 2], [1, 2]))
+            cross += scores[:, k, 0] @ weighted.sum(axis=1).T
         return own, cross
 
 
@@ -81,8 +74,8 @@ class EfficientSums:
     """Combinations of some sums and the model's scores: of variance one, and unmoved by a fit."""
 
     sums: TableSums
-    scores: TableSums
-    """Uncorrelated, and of variance one."""
+    scores: Array
+    """A table at one draw, as `orthonormal` returns it."""
     of_sums: Array
     """(sum, combination)."""
     of_scores: Array
@@ -91,7 +84,7 @@ class EfficientSums:
 
     @classmethod
     def of(
-        cls, sums: TableSums, scores: TableSums, least_variance: float, least_share: float
+        cls, sums: TableSums, scores: Array, least_variance: float, least_share: float
     ) -> EfficientSums:
         """Leave out sums with little variance, and directions with a small share left of it."""
         own, cross = sums.covariances(scores)
@@ -107,13 +100,11 @@ class EfficientSums:
     def __len__(self) -> int:
         return self.of_sums.shape[1]
 
-    def at(self, sums: TableSums) -> EfficientSums:
-        """Return the same combinations, of the sums at other draws."""
-        return replace(self, sums=sums, scores=replace(self.scores, p=sums.p))
-
     def terms(self, y: ArrayLike) -> Array:
-        """Return what each record adds to each combination."""
-        return self.of_sums.T @ self.sums.terms(y) + self.of_scores.T @ self.scores.terms(y)
+        """Return what each record adds to each combination, (combination, draw and record)."""
+        terms = np.tensordot(self.of_sums.T, self.sums.terms(y), axes=1)
+        terms += np.tensordot(self.of_scores.T, pick(self.scores, y), axes=1)
+        return terms.reshape(len(self), terms.shape[1] * terms.shape[2])
 
     def covariance(self, replicate: Relay, units: Array | None) -> Array:
         """Return what pairs of dependent records add to V_rep, summed over a replicate's draws."""
@@ -122,27 +113,32 @@ class EfficientSums:
 
     def quadratic_form(self) -> QuadraticForm:
         """Return the distribution of their sum of squares, from the records' own cumulants."""
-        third, fourth, second = np.zeros(len(self)), 0.0, np.zeros(self.sums.p[0].size)
-        for k, p in self.sums.chances():
+        n_categories, n_draws, n_records = self.sums.p.shape
+        second, third, fourth = np.zeros(n_draws * n_records), np.zeros(len(self)), 0.0
+        for k, p in enumerate(self.sums.p.reshape(n_categories, -1)):
             terms = self.terms(k)
             squares = np.einsum("si,si->i", terms, terms)
             second += p * squares
             third += terms @ (p * squares)
             fourth += (p * squares) @ squares
         # A normal record would have no less than this, and one with a single sum exactly this.
-        rank = max(min(len(self), len(self.sums.p) - 1), 1)
+        rank = max(min(len(self), n_categories - 1), 1)
         normal = (1 + 2 / rank) * second @ second
-        n_draws = self.sums.p.shape[1]
         return QuadraticForm(len(self), third @ third / n_draws**2, (fourth - normal) / n_draws)
 
 
 def orthonormal(table: Array, p: Array, least_variance: float = 1e-9) -> Array:
     """Return uncorrelated columns of mean zero and variance one that span a table, at one draw."""
-    centred = table - weigh(table, p)[:, None]
-    flat = (centred * np.sqrt(p)).reshape(len(table), p.size)
-    variances, turn = np.linalg.eigh(flat @ flat.T)
+    means, covariance = weigh(table, p), np.zeros((len(table), len(table)))
+    for k, (chances,) in enumerate(p):
+        centred = (table[:, k] - means)[:, 0]
+        covariance += (centred * chances) @ centred.T
+    variances, turn = np.linalg.eigh(covariance)
     is_kept = variances > least_variance
-    return np.tensordot((turn[:, is_kept] / np.sqrt(variances[is_kept])).T, centred, axes=1)
+    whiten = (turn[:, is_kept] / np.sqrt(variances[is_kept])).T
+    columns = np.tensordot(whiten, table, axes=1)
+    columns -= np.tensordot(whiten, means, axes=1)[:, None]
+    return columns
 
 
 def unbent(sums: Array, scores: Array) -> tuple[Array, Array]:
