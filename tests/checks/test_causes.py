@@ -1,6 +1,7 @@
 """`check` names the fault that the data were given, on posteriors that were fitted to them."""
 
 import re
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -113,7 +114,9 @@ def test_the_predicted_number_of_repeats_is_the_models():
 def test_a_coefficient_that_is_held_away_from_the_data_comes_first(fault, time):
     report = oc.check(Model(trial(), ["t", "arm"]).fit(time=time, **fault), by="age")
     assert report.causes.cause[0] == "prior or sampler"
-    assert re.search(r"would put .*beta_arm about [\d.]+ lower", report.causes.finding[0])
+    assert "at arm = " in report.causes.finding[0]
+    assert "arm" in report.causes.advice[0]
+    assert not time or re.search(r"would put beta_arm about [\d.]+ lower", report.causes.finding[0])
 
 
 def test_the_prior_is_named_with_the_way_to_the_maximum_likelihood():
@@ -154,7 +157,7 @@ def test_an_omitted_covariate_gets_about_its_likelihood_ratio():
 
 
 @pytest.mark.parametrize("items", [1, 2])
-def test_more_columns_change_no_other_test(items):
+def test_more_columns_leave_the_models_own_tests_alone(items):
     table = simulate(60, 4, items=items, fault=lambda d, rng: 2 * d.t**2)
     others = {f"z{i}": np.random.default_rng(i).normal(size=len(table)) for i in range(6)}
     fit = exact_fit(table.assign(**others, constant=1), jitter=0.05)
@@ -165,6 +168,71 @@ def test_more_columns_change_no_other_test(items):
         *(both.query("decides_x")[f"pvalue_{x}"] for x in "xy"), check_names=False
     )
     assert "Columns that were not tested: 'z5'." in " ".join(beside.notes)
+
+
+def test_a_column_that_only_its_company_hides_is_named():
+    y = np.repeat([0, 1, 0, 1], [65, 35, 50, 50])
+    fit = fixed_fit(
+        y, special.logit([0.575]), arm=np.repeat(["A", "B"], 100), other=np.arange(200) % 2
+    )
+    alpha = 1.1 * oc.check(fit, by="arm").table.pvalue[0]
+    report = oc.check(fit, by=["arm", "other"], alpha=alpha)
+    assert report.passed
+    assert report.notes[0].endswith("would be if named alone: 'arm'.")
+
+
+@pytest.mark.parametrize("visits", [4, 6])
+def test_a_slope_from_the_baseline_is_not_serial_correlation(visits):
+    table = trial(visits=visits, shift=lambda d, rng: 3 * rng.normal(size=200)[d.patient] * d.t)
+    assert checked(table).causes.cause[0] == "random slope"
+
+
+def test_a_delay_is_not_blamed_on_a_constant_shift():
+    table = trial(400, 8, shift=lambda d, rng: 2 * (d.t > 0.6) - d.t)
+    report = checked(table.assign(on=1.0 * (table.t > 0.5)), ["on", "arm"])
+    assert report.causes.cause[0] == "delayed effect of on"
+
+
+@pytest.mark.parametrize(("sd", "word"), [(2.7, "more"), (0.6, "less")])
+def test_new_subjects_who_differ_more_or_less(sd, word):
+    new = trial(effects=lambda rng, size: rng.normal(0, sd, size), seed=1)
+    report = oc.check(Model(trial(400), ["t", "arm"]).fit().with_data(new))
+    assert report.causes.cause[0] == "spread between subjects"
+    assert f"differ {word}" in report.causes.finding[0]
+
+
+def test_empty_cells_under_a_flat_prior_are_no_conflict():
+    """Thirty of forty categories are empty, and the posterior is the exact Dirichlet."""
+    y = np.repeat(np.arange(0, 40, 4), 60)
+    p = np.random.default_rng(0).dirichlet(np.bincount(y, minlength=40) + 1, (2, 200))
+    fit = fixed_fit(y, special.logit(p.cumsum(axis=-1)[..., :-1]), shape=(2, 200))
+    assert oc.check(fit).table.query("kind == 'prior'").raw_pvalue.item() > 0.05
+
+
+def test_an_sd_at_zero_is_not_blamed_on_its_prior():
+    table = trial(effects=lambda rng, n: np.zeros(n), errors=partial(autoregressive, rho=-0.4))
+    rng, model = np.random.default_rng(0), Model(table, ["t", "arm"])
+    *cutpoints, beta_t, beta_arm, _ = rng.multivariate_normal(*model.mode(), (2, 200)).transpose(
+        2, 0, 1
+    )
+    idata = draws_of(
+        shape=(2, 200),
+        cutpoints=("k", np.stack(cutpoints, axis=-1)),
+        sd_b=np.abs(rng.normal(0, 0.1, (2, 200))),
+        beta_t=beta_t,
+        beta_arm=beta_arm,
+    )
+    report = oc.check(
+        read(idata, table, predictor=lambda v: v.b + v.beta_t * v.t + v.beta_arm * v.arm)
+    )
+    assert report.causes.cause[0] == "overstated dependence"
+    assert "lower limit" in report.table.query("kind == 'prior'").finding.item()
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_infinite_cutpoint_is_no_parameter():
+    cutpoints = np.array([0, np.inf]) + np.random.default_rng(0).normal(0, 0.2, (2, 50, 1))
+    assert oc.check(fixed_fit([0, 1] * 50, cutpoints, shape=(2, 50))).passed
 
 
 def test_every_column_of_the_model_is_tested_over_time():

@@ -45,8 +45,7 @@ def delay_tests(
     if np.abs(moves).max() < _LEAST_CHANGE:
         return
     time, drivers = Variable.of(records, str(records.time)), _driver(fit, visits, moves[0])
-    arms = [x for x in drivers if determines(records.subject, x.stratum.codes)]
-    cells = CellFindings(records, [variable.stratum for variable in (time, *arms)])
+    cells = CellFindings(records, [time.stratum])
 
     def describe(sums: Array, slopes: Array) -> Finding:
         cause, advice = time_course(time.name)
@@ -58,7 +57,7 @@ def delay_tests(
             )
         return replace(cells.largest(sums), cause=cause, advice=advice)
 
-    name = ", ".join(variable.name for variable in (time, *arms))
+    name = ", ".join(variable.name for variable in (time, *drivers))
     yield ResidualTest(
         hypothesis=Hypothesis("delay", "time", name, weight=1),
         residual=location,

@@ -60,7 +60,10 @@ def dependence_tests(
         ends = " and ".join(f"{x:.2f} at lag {lag}" for x, lag in zip(found, lags, strict=True))
         return f"residuals are related to {past}: their correlation is {ends}"
 
-    bendable = alternatives if fit.integrated and fit.formula.link else None
+    has_previous = (
+        fit.design.item or visits.sizes.max() == 1
+    )  # else a whole visit precedes a record
+    bendable = alternatives if fit.integrated and fit.formula.link and has_previous else None
     hypothesis = Hypothesis("serial dependence", "dependence", name, weight=2)
     remedy = _SERIAL if fit.integrated else _NO_EFFECT
     test = _test(

@@ -7,7 +7,7 @@ the posterior.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -26,7 +26,7 @@ from ordcheck.diagnostics.strata import show
 from ordcheck.errors import listing
 from ordcheck.fit import Fit
 from ordcheck.model.records import Records
-from ordcheck.stats.chi_square import ChiSquare, fitted_gap
+from ordcheck.stats.chi_square import fitted_gap
 from ordcheck.stats.visits import Visits
 
 _MOST_KEPT = 0.25  # where the scores are not known, a trend that keeps less is taken for one
@@ -62,39 +62,58 @@ def prior_result(
     findings: Sequence[Finding],
 ) -> TestResult:
     """Test the gap, name the parameters, and point to where it shows among some findings."""
-    are_scores = test.features is None
-    most_kept = 1.0 if are_scores else _MOST_KEPT
-    tested, directions = fitted_gap(measured.sums, measured.v_rep, most_kept)
+    fit, are_scores = analysis.fit, test.features is None
+    tested, directions = fitted_gap(
+        measured.sums, measured.v_rep, 1.0 if are_scores else _MOST_KEPT
+    )
     overall = test.describe(measured.places, np.empty(0))
     place = max([overall, *findings], key=lambda finding: finding.salience)
-    parameters = Parameters.of(analysis.fit, typical=not are_scores)  # a trend says little of an SD
-    values = parameters.at(analysis.ids)
-    sds = values.std(axis=0)
-    if not tested.df or not sds.any():
-        return TestResult(test.hypothesis, level, ChiSquare.powerless(0.0, tested.ess), place)
-
-    standardised = (values - values.mean(axis=0)) / np.where(sds > 0, sds, 1)
-    gaps = measured.sums.reshape(len(values), -1) @ directions
-    shifts, pulls = _shifts_and_pulls(standardised, gaps)
-    variables = parameters.variables
-    moved = _leading(np.abs(shifts), variables, _FAR_MOVED)
-    held = variables[_leading(np.abs(pulls), variables, np.inf)].tolist()
-    moves = (_move(parameters.label(i), shifts[i] * sds[i]) for i in moved)
-    names = ", ".join(dict.fromkeys([*held, *variables[moved]]))
+    names = _going_with(fit, place.region)
     finding = replace(
         place,
-        text=f"the model leaves a gap that it has parameters for: {place.text}. These records "
-        f"alone would put {in_words(list(moves))}",
+        text=f"the model leaves a gap that it has parameters for: {place.text}",
         cause="prior or sampler",
-        advice=_advice(analysis.fit, held),
+        advice=_advice(fit, [*names, "the cutpoints"]),
         # With several records a visit these are not quite the scores, so other faults move them.
         comes_first=analysis.level(level).units is None,
     )
+    if are_scores and tested.df:
+        scores = measured.sums.reshape(len(analysis.ids), -1) @ directions
+        finding, names = _with_parameters(analysis, scores, finding)
+    hypothesis = replace(test.hypothesis, variable=", ".join(names) or fit.records.response)
+    return TestResult(hypothesis, level, tested, finding)
+
+
+def _going_with(fit: Fit, columns: Iterable[str]) -> list[str]:
+    """Return the model's names for what it does with some columns."""
+    inputs = (
+        x for x in fit.design.inputs if x.sources and set(x.sources[0].columns) & set(columns)
+    )
+    return list(dict.fromkeys(x.serves or x.name for x in inputs))[:_MOST_NAMED]
+
+
+def _with_parameters(
+    analysis: Analysis, scores: Array, finding: Finding
+) -> tuple[Finding, list[str]]:
+    """Say which parameters the records would move, and whose priors hold them; return those."""
+    fit, parameters = analysis.fit, Parameters.of(analysis.fit)
+    values, variables = parameters.at(analysis.ids), parameters.variables
+    sds = values.std(axis=0)
+    standardised = (values - values.mean(axis=0)) / np.where(sds > 0, sds, 1)
+    shifts, pulls = _shifts_and_pulls(standardised, scores)
+    moved = _leading(np.abs(shifts), variables, _FAR_MOVED)
+    held = variables[_leading(np.abs(pulls), variables)].tolist()
+    names = list(dict.fromkeys([*held, *variables[moved]]))
+
     most = int(np.abs(pulls).argmax())
     if _is_at_a_limit(standardised[:, most] * np.sign(pulls[most])):
-        is_a_scale = variables[most] not in Parameters.of(analysis.fit, typical=True).names
-        finding = _at_a_limit(finding, parameters.label(most), bool(pulls[most] > 0), is_a_scale)
-    return TestResult(replace(test.hypothesis, variable=names), level, tested, finding)
+        is_a_scale = variables[most] not in Parameters.of(fit, typical=True).names
+        return _at_a_limit(
+            finding, parameters.label(most), bool(pulls[most] > 0), is_a_scale
+        ), names
+    moves = in_words([_move(parameters.label(i), shifts[i] * sds[i]) for i in moved])
+    text = f"{finding.text}. These records alone would put {moves}"
+    return replace(finding, text=text, advice=_advice(fit, held)), names
 
 
 def _is_at_a_limit(standardised: Array) -> bool:
@@ -121,11 +140,11 @@ def _shifts_and_pulls(parameters: Array, scores: Array) -> tuple[Array, Array]:
     """
     gap = scores.mean(axis=0)
     slopes = np.linalg.lstsq(parameters, scores - gap, rcond=_ROUNDING)[0]
-    explained = parameters @ slopes  # which leaves out what the subjects' own effects add
+    explained = parameters @ slopes
     return -gap @ np.linalg.lstsq(explained, parameters, rcond=_ROUNDING)[0], -slopes @ gap
 
 
-def _leading(sizes: Array, variables: Array, enough: float) -> list[int]:
+def _leading(sizes: Array, variables: Array, enough: float = np.inf) -> list[int]:
     """Return the largest element of each of the few variables that stand out."""
     firsts: dict[str, int] = {}
     for i in np.argsort(-sizes, kind="stable"):

@@ -130,7 +130,9 @@ def measure(
     measured, per_draw = [], len(scores) / centre.n_draws if centre else 0.0
     for test, own, sums, paired in zip(tests, efficient, collected, pairs, strict=False):
         sums = sums @ own.of_sums + score_sums[:, : len(own.scores)] @ own.of_scores
-        v_rep = np.eye(len(own)) + paired + test.slack * own.of_sums.T @ own.of_sums
+        # Fitted predictions are a little too sure of themselves, as a regression's residuals are.
+        v_rep = (np.eye(len(own)) + paired) / (1 - len(own.scores) / len(typical.y))
+        v_rep += test.slack * own.of_sums.T @ own.of_sums
         if test.is_projected or analysis.fit.external:
             sums, error = unbent(sums, score_sums)
             v_rep += error
