@@ -22,7 +22,7 @@ from ordcheck.model.partitions import determines
 from ordcheck.model.records import Records
 from ordcheck.stats.visits import Visits
 
-_BY, _AND_CUTPOINT, _ODDS = "residuals by covariate", " and cutpoint", "proportional odds"
+_BY, _ODDS = "residuals by covariate", "proportional odds"
 _MAX_GROUPS = 4  # a covariate with so few values is taken for arms
 # A location residual has a variance of up to 1/3, and a spread residual of up to 1/5. A sum needs
 # a few records' worth.
@@ -68,9 +68,8 @@ class ColumnTests:
         """Test for a shift of all responses, which only records new to the posterior can show."""
         advice = "Shift the cutpoints for these subjects, or find what sets them apart."
         topic = _Topic(CellFindings(self.records, []), "overall level", advice)
-        hypothesis = Hypothesis(
-            "calibration in the large", "calibration", self.records.response, 10
-        )
+        response = self.records.response
+        hypothesis = Hypothesis("calibration in the large", "calibration", response, weight=10)
         return self._shift(hypothesis, topic, np.ones((1, len(self.records))))
 
     def of(self, name: str, in_model: bool) -> Iterator[ResidualTest]:
@@ -87,13 +86,11 @@ class ColumnTests:
             return
         name = time.name
         topic = _Topic(CellFindings(self.records, [time.stratum]), *time_course(name))
-        yield self._cells(
-            Hypothesis(f"residuals by time{_AND_CUTPOINT}", "time", name, 1), topic, time
-        )
-        yield self._shift(Hypothesis("residuals by time", "time", name, 3), topic, time.curve)
-        yield from self._spread(
-            Hypothesis(_ODDS, _ODDS, name, 1), topic.about_odds(name), time.trend
-        )
+        by_time = Hypothesis("residuals by time", "time", name, weight=3)
+        yield self._cells(by_time, topic, time)
+        yield self._shift(by_time, topic, time.curve)
+        odds = Hypothesis(_ODDS, _ODDS, name, weight=1)
+        yield from self._spread(odds, topic.about_odds(name), time.trend)
 
     @cached_property
     def _time(self) -> Variable | None:
@@ -104,67 +101,54 @@ class ColumnTests:
         name = variable.name
         advice = f"Give the effect of {name} another shape, such as a curve or a term per level."
         topic = _Topic(CellFindings(self.records, [variable.stratum]), f"effect of {name}", advice)
-        odds = topic.about_odds(name)
-        yield self._shift(Hypothesis(_BY, "covariate", name, 3), topic, variable.curve)
+        odds, by_column = topic.about_odds(name), Hypothesis(_BY, "covariate", name, weight=3)
+        yield self._shift(by_column, topic, variable.curve)
         # With no curve to get wrong, only the cutpoints are left to disagree.
-        in_cells = topic if len(variable.curvature) or len(self.records.categories) == 2 else odds
-        yield self._cells(Hypothesis(_BY + _AND_CUTPOINT, "covariate", name, 1), in_cells, variable)
-        yield from self._spread(Hypothesis(_ODDS, _ODDS, name, 6), odds, variable.trend)
+        may_be_the_curve = len(variable.curvature) or len(self.records.categories) == 2
+        yield self._cells(by_column, topic if may_be_the_curve else odds, variable)
+        yield from self._spread(Hypothesis(_ODDS, _ODDS, name, weight=6), odds, variable.trend)
 
     def _by_unused(self, variable: Variable) -> Iterator[ResidualTest]:
         name, cells = variable.name, CellFindings(self.records, [variable.stratum])
         topic = _Topic(cells, f"omitted {name}", f"Add {name} to the model.")
-        lesser = Hypothesis(_BY, "covariate", name, 1, by=name)
         # A trend is by far the likeliest fault, so the curvature does not dilute its test.
-        yield self._shift(replace(lesser, weight=16), topic, variable.trend)
+        trend = Hypothesis(_BY, "covariate", name, weight=16, by=name)
+        yield self._shift(trend, topic, variable.trend)
         if len(variable.curvature):
-            curved = replace(
-                topic, advice=f"Add {name} to the model, as a curve.", is_specific=True
-            )
-            yield self._shift(
-                replace(lesser, check="curvature by covariate"), curved, variable.curvature
-            )
-        yield self._cells(replace(lesser, check=_BY + _AND_CUTPOINT), topic, variable)
-        odds = replace(lesser, check=_ODDS, kind=_ODDS)
+            curvature = replace(trend, check="curvature by covariate", weight=1)
+            curved = _Topic(cells, topic.cause, f"Add {name} as a curve.", is_specific=True)
+            yield self._shift(curvature, curved, variable.curvature)
+        yield self._cells(trend, topic, variable)
+        odds = Hypothesis(_ODDS, _ODDS, name, weight=1, by=name)
         yield from self._spread(odds, topic.about_odds(name), variable.trend)
 
     def _over_time(self, variable: Variable, in_model: bool) -> Iterator[ResidualTest]:
         if not (time := self._time):
             return
         name, both = variable.name, f"{time.name}, {variable.name}"
+        cause = f"effect of {name} over {time.name}" if in_model else f"omitted {name}"
+        lead = f"Let the effect of {name}" if in_model else f"Add {name}, and let its effect"
+        advice = f"{lead} change with {time.name}, or modify another such as the treatment's."
         cells = CellFindings(self.records, [time.stratum, variable.stratum])
-        change = f"change with {time.name}, or modify another effect such as the treatment's."
-        if in_model:
-            cause, advice = (
-                f"effect of {name} over {time.name}",
-                f"Let the effect of {name} {change}",
-            )
-        else:
-            cause, advice = (
-                f"omitted {name}",
-                f"Add {name} to the model, and let its effect {change}",
-            )
         topic = _Topic(cells, cause, advice, is_specific=True)
+
         is_arm = self.records.column(name).nunique() <= _MAX_GROUPS
         contrasts = variable.contrasts if is_arm else variable.trend
         curves = (time.curve[:, None] * contrasts).reshape(-1, len(self.records))
-        by = None if in_model else name
-        yield self._shift(
-            Hypothesis("residuals by time and group", "time", both, 1, "over time", by),
-            topic,
-            curves,
-        )
+        shift = Hypothesis("residuals by time and group", "time", both, 1, family="over time")
+        yield self._shift(shift if in_model else replace(shift, by=name), topic, curves)
         if is_arm and in_model:
-            hypothesis = Hypothesis(f"{_ODDS} by time and group", _ODDS, both, 0.5)
-            yield from self._spread(hypothesis, topic.about_odds(name), time.trend * contrasts)
+            odds = Hypothesis(f"{_ODDS} by time and group", _ODDS, both, weight=0.5)
+            yield from self._spread(odds, topic.about_odds(name), time.trend * contrasts)
 
     def _shift(self, hypothesis: Hypothesis, topic: _Topic, features: Array) -> ResidualTest:
         """Test whether the responses are higher or lower than predicted, along some features."""
         features = unlearnt(features, self.learnt_from)
         return _test(hypothesis, topic, location, features, LEAST_LOCATION_VARIANCE)
 
-    def _cells(self, hypothesis: Hypothesis, topic: _Topic, variable: Variable) -> ResidualTest:
+    def _cells(self, shift: Hypothesis, topic: _Topic, variable: Variable) -> ResidualTest:
         """Test every cell at every cutpoint; leaving out a sparse one merges its two categories."""
+        hypothesis = replace(shift, check=f"{shift.check} and cutpoint", weight=1)
         residual = AtCutpoints(tested_cutpoints(self.records))
         return _test(hypothesis, topic, residual, dummies(variable.stratum), SPARSE_COUNT)
 

@@ -82,10 +82,8 @@ def _driver(fit: Fit, visits: Visits, moves: Array) -> list[Variable]:
 
     def explained(variable: Variable) -> float:
         if determines(subject, variable.stratum.codes):  # it can only set how large they are
-            differ = sizes.std() > _MATERIAL * sizes.mean()
-            return (
-                _share_explained(sizes - sizes.mean(), dummies(variable.stratum)) if differ else 0
-            )
+            sizes_differ = sizes.std() > _MATERIAL * sizes.mean()
+            return sizes_differ * _share_explained(sizes - sizes.mean(), dummies(variable.stratum))
         changes = (visits.lagged(variable.trend) - variable.trend) * (visits.rank > 0)
         return _share_explained(moves, changes)
 

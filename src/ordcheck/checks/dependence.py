@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,16 +20,15 @@ from ordcheck.fit import Fit
 from ordcheck.model.records import Records
 from ordcheck.stats.visits import Visits
 
+
+class _Remedy(NamedTuple):
+    cause: str
+    advice: str
+
+
 _LEAST_VARIANCE = 0.2  # a product of two location residuals has a variance of up to 1/9
-_SERIAL = (
-    "serial correlation",
-    "Add the previous response to the predictor, or effects that are correlated in time.",
-)
-_NO_EFFECT = (
-    "dependence within subjects",
-    "Add a random effect for each subject, or the previous response to the predictor.",
-)
-_TOO_STRONG = (
+_NO_EFFECT = _Remedy("dependence within subjects", "Add a random effect for each subject.")
+_TOO_STRONG = _Remedy(
     "overstated dependence",
     "Let the dependence weaken or turn negative, as with a term in the previous response.",
 )
@@ -60,26 +60,27 @@ def dependence_tests(
         ends = " and ".join(f"{x:.2f} at lag {lag}" for x, lag in zip(found, lags, strict=True))
         return f"residuals are related to {past}: their correlation is {ends}"
 
-    has_previous = (
-        fit.design.item or visits.sizes.max() == 1
-    )  # else a whole visit precedes a record
-    bendable = alternatives if fit.integrated and fit.formula.link and has_previous else None
+    has_previous_record = fit.design.item or visits.sizes.max() == 1
+    bendable = alternatives if fit.integrated and fit.formula.link and has_previous_record else None
+    serial, slope = _remedies(fit)
     hypothesis = Hypothesis("serial dependence", "dependence", name, weight=2)
-    remedy = _SERIAL if fit.integrated else _NO_EFFECT
-    test = _test(
-        hypothesis, last_visit, by_lag, partial(words, "those of the visit before"), remedy
-    )
+    test = _test(hypothesis, last_visit, by_lag, partial(words, "the visit before"), serial)
     yield _sharpened(test, serial_score(fit.records, bendable) if bendable else None)
-    if visits.rank.max() < 2:
-        return
-    hypothesis = Hypothesis("serial dependence of trends", "dependence", name, weight=1)
-    slope = (
-        "random slope",
-        f"Give each subject its own slope in {name}, or its own response to treatment.",
-    )
-    remedy = slope if fit.integrated else _NO_EFFECT
-    test = _test(hypothesis, own_trend, by_lag, partial(words, "their subject's own trend"), remedy)
-    yield _sharpened(test, slope_scores(time, bendable) if bendable else None)
+    if visits.rank.max() > 1:
+        hypothesis = Hypothesis("serial dependence of trends", "dependence", name, weight=1)
+        test = _test(hypothesis, own_trend, by_lag, partial(words, "the subject's trend"), slope)
+        yield _sharpened(test, slope_scores(time, bendable) if bendable else None)
+
+
+def _remedies(fit: Fit) -> tuple[_Remedy, _Remedy]:
+    """Return the remedies for too much dependence on the last visit, and on a subject's trend."""
+    lag = "a further lag" if fit.design.lagged else "the previous response"
+    if not fit.integrated:
+        advice = f"Add a random effect for each subject, or {lag} to the predictor."
+        return (_Remedy(_NO_EFFECT.cause, advice),) * 2
+    serial = f"Add {lag} to the predictor, or effects that are correlated in time."
+    slope = f"Give each subject its own slope in {fit.records.time}, or its own treatment effect."
+    return _Remedy("serial correlation", serial), _Remedy("random slope", slope)
 
 
 def _sharpened(test: ResidualTest, scores: Fixed | None) -> ResidualTest:
@@ -119,7 +120,7 @@ def _test(
     past: Callable[[Predicted], Array],
     locate: Callable[[Predicted], Array],
     words: Callable[[Array], str],
-    remedy: tuple[str, str],
+    remedy: _Remedy,
 ) -> ResidualTest:
     def describe(found: Array, sums: Array) -> Finding:
         # A slope's covariance with the effects is a sign of it, whichever way it points.

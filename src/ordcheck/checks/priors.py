@@ -63,9 +63,8 @@ def prior_result(
 ) -> TestResult:
     """Test the gap, name the parameters, and point to where it shows among some findings."""
     fit, are_scores = analysis.fit, test.features is None
-    tested, directions = fitted_gap(
-        measured.sums, measured.v_rep, 1.0 if are_scores else _MOST_KEPT
-    )
+    most_kept = 1.0 if are_scores else _MOST_KEPT
+    tested, directions = fitted_gap(measured.sums, measured.v_rep, most_kept)
     overall = test.describe(measured.places, np.empty(0))
     place = max([overall, *findings], key=lambda finding: finding.salience)
     names = _going_with(fit, place.region)
@@ -86,9 +85,8 @@ def prior_result(
 
 def _going_with(fit: Fit, columns: Iterable[str]) -> list[str]:
     """Return the model's names for what it does with some columns."""
-    inputs = (
-        x for x in fit.design.inputs if x.sources and set(x.sources[0].columns) & set(columns)
-    )
+    known = (x for x in fit.design.inputs if x.sources)
+    inputs = (x for x in known if set(x.sources[0].columns).intersection(columns))
     return list(dict.fromkeys(x.serves or x.name for x in inputs))[:_MOST_NAMED]
 
 
@@ -108,9 +106,8 @@ def _with_parameters(
     most = int(np.abs(pulls).argmax())
     if _is_at_a_limit(standardised[:, most] * np.sign(pulls[most])):
         is_a_scale = variables[most] not in Parameters.of(fit, typical=True).names
-        return _at_a_limit(
-            finding, parameters.label(most), bool(pulls[most] > 0), is_a_scale
-        ), names
+        label, is_upper = parameters.label(most), bool(pulls[most] > 0)
+        return _at_a_limit(finding, label, is_upper, is_a_scale), names
     moves = in_words([_move(parameters.label(i), shifts[i] * sds[i]) for i in moved])
     text = f"{finding.text}. These records alone would put {moves}"
     return replace(finding, text=text, advice=_advice(fit, held)), names
@@ -140,8 +137,8 @@ def _shifts_and_pulls(parameters: Array, scores: Array) -> tuple[Array, Array]:
     """
     gap = scores.mean(axis=0)
     slopes = np.linalg.lstsq(parameters, scores - gap, rcond=_ROUNDING)[0]
-    explained = parameters @ slopes
-    return -gap @ np.linalg.lstsq(explained, parameters, rcond=_ROUNDING)[0], -slopes @ gap
+    inverse = np.linalg.lstsq(parameters @ slopes, parameters, rcond=_ROUNDING)[0]
+    return -gap @ inverse, -slopes @ gap
 
 
 def _leading(sizes: Array, variables: Array, enough: float = np.inf) -> list[int]:
@@ -154,9 +151,8 @@ def _leading(sizes: Array, variables: Array, enough: float = np.inf) -> list[int
 
 
 def _advice(fit: Fit, held: Sequence[str]) -> str:
-    others = f"whether {listing(fit.design.endpoints)} pulls the other way, and " * bool(
-        fit.design.endpoints
-    )
+    endpoints = fit.design.endpoints
+    others = f"whether {listing(endpoints)} pulls the other way, and " if endpoints else ""
     return (
         f"Widen the prior of {in_words(held)}, and sample again; if it is wide already, check "
         f"{others}the sampler."

@@ -42,15 +42,6 @@ class Verdict:
         scope = f"{tests.sum()} tests at the {self.level} level, alpha = {self.alpha:g}"
         return f"{self.fit.records.response}: {verdict} {scope}"
 
-    def findings(self) -> list[list[str]]:
-        """Return each cause as a title, its finding, its advice and its tests."""
-        findings = []
-        for number, cause in enumerate(self.causes.itertuples(), start=1):
-            rows = self.table[self.table["cause"] == cause.cause]
-            title = f"{number}. {cause.cause[0].upper()}{cause.cause[1:]}"
-            findings.append([title, cause.finding, cause.advice, f"Tests: {_name_tests(rows)}."])
-        return findings
-
     def _remarks(self) -> list[str]:
         """Return what else was found, what could change the verdict, and the notes."""
         table, remarks = self.table, []
@@ -89,7 +80,7 @@ class Verdict:
 
         parts = [paragraph(self.convergence.remark)] * bool(self.convergence.remark)
         parts.append(f"ordcheck.Report for {self.headline}")
-        for title, *lines in self.findings():
+        for title, *lines in describe_causes(self):
             parts.append("\n".join([title, *(paragraph(line, "   ") for line in lines)]))
         parts += map(paragraph, self._remarks())
         parts.append(f"{paragraph(self._caption())}\n{self._scores().to_string()}")
@@ -100,7 +91,7 @@ class Verdict:
         findings = "".join(
             f"<p><strong>{escape(title)}</strong><br>{escape(finding)}<br>"
             f"<em>{escape(advice)}</em><br><small>{escape(tests)}</small></p>"
-            for title, finding, advice, tests in self.findings()
+            for title, finding, advice, tests in describe_causes(self)
         )
         remarks = "".join(f"<p>{escape(text)}</p>" for text in self._remarks())
         everything = self.table[["check", "variable", "level", "pvalue", "flagged", "finding"]]
@@ -112,6 +103,16 @@ class Verdict:
             f"<details><summary>All tests</summary>{table}</details>"
             f"<p>{escape(self._caption())}</p>{self._scores().to_html(border=0)}</div>"
         )
+
+
+def describe_causes(verdict: Verdict) -> list[list[str]]:
+    """Return each cause as a title, its finding, its advice and its tests."""
+    described = []
+    for number, cause in enumerate(verdict.causes.itertuples(), start=1):
+        rows = verdict.table[verdict.table["cause"] == cause.cause]
+        title = f"{number}. {cause.cause[0].upper()}{cause.cause[1:]}"
+        described.append([title, cause.finding, cause.advice, f"Tests: {_name_tests(rows)}."])
+    return described
 
 
 def name_test(row: Any) -> str:

@@ -113,12 +113,8 @@ def _untested(fit: Fit, by: Sequence[str]) -> list[str]:
     """Return the table's columns that vary, have no role, and are not tested under any name."""
     records, design = fit.records, fit.design
     tested = [name for name in (records.time, *fit.covariates, *by) if name]
-    roles = (
-        records.response,
-        records.subjects.name,
-        *design.response_columns,
-        *design.subject_columns,
-    )
+    roles = {records.response, records.subjects.name}
+    roles.update(design.response_columns, design.subject_columns)
 
     def is_news(name: str) -> bool:
         column, n_values = records.table[name], count(records.table[name])

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from ordcheck._typing import Seed
 from ordcheck.checks.variables import tested_bins
-from ordcheck.checks.verdict import Verdict, name_test
+from ordcheck.checks.verdict import Verdict, describe_causes, name_test
 from ordcheck.diagnostics.analysis import Options
 from ordcheck.diagnostics.calibration import calibration
 from ordcheck.diagnostics.dependence import serial_dependence
@@ -29,7 +30,7 @@ from ordcheck.plots.transitions import plot_transitions
 
 _MOST_TOPICS = 4  # a page without findings shows the four usual plots
 _MOST_CUTPOINTS = 5  # as many as fit across the page
-_MOST_GROUPS = 4
+_MOST_GROUPS = 4  # rows of panels
 _BAND = 0.95  # like the other plots' bands
 _FAINT = (
     "Drawn effects mostly repeat their assumed distribution, so the test sees more than this plot."
@@ -63,24 +64,28 @@ class Picture:
 
 
 def topics_of(report: Verdict) -> list[Topic]:
-    """Return the causes in order, and then the usual plots while there are few."""
+    """Return the causes in order, and then other plots while there are few."""
     table, topics = report.table[report.table["decides"]], []
-    for cause, (title, *lines) in zip(report.causes.itertuples(), report.findings(), strict=True):
+    described = describe_causes(report)
+    for cause, (title, *lines) in zip(report.causes.itertuples(), described, strict=True):
         is_lead = (table["check"] == cause.check) & (table["variable"] == cause.variable)
         topics.append(Topic(next(table[is_lead].itertuples()), title, lines))
+    shown = {topic.plot for topic in topics}
+    others = [x for x in _each_plot(table, report.fit.records.time) if x.plot not in shown]
+    return [*topics, *others][:_MOST_TOPICS]
 
-    time = report.fit.records.time
-    usual = [("residuals", (time,)), ("calibration", ()), ("dependence", ()), ("effects", ())]
+
+def _each_plot(table: pd.DataFrame, time: str | None) -> list[Topic]:
+    """Return each plot with its strongest test: those flagged, the usual ones, and the rest."""
     strongest: dict[tuple[str, tuple[str, ...]], Topic] = {}
     for row in table[(table["df"] > 0) & (table["kind"] != "prior")].itertuples():
         topic = Topic(row, "", [f"{row.finding} Test: {name_test(row)}."])
-        strongest.setdefault(topic.plot, topic)
-    shown = {topic.plot for topic in topics}
-    plots = [plot for plot in dict.fromkeys([*usual, *strongest]) if plot in strongest]
-    for plot in sorted(plots, key=lambda plot: not strongest[plot].row.flagged):
-        if plot not in shown and len(topics) < _MOST_TOPICS:
-            topics.append(replace(strongest[plot], title=_title(strongest[plot])))
-    return topics
+        strongest.setdefault(topic.plot, replace(topic, title=_title(topic)))
+    usual = [("residuals", (time,)), ("calibration", ()), ("dependence", ()), ("effects", ())]
+    place = {plot: i for i, plot in enumerate(usual)}
+    return sorted(
+        strongest.values(), key=lambda x: (not x.row.flagged, place.get(x.plot, len(usual)))
+    )
 
 
 def _title(topic: Topic) -> str:
@@ -96,35 +101,38 @@ def picture_of(report: Verdict, topic: Topic, seed: Seed, options: Options) -> P
     keywords: dict[str, Any] = {"level": report.level, "random_seed": seed, **options}
     (kind, variables), row = topic.plot, topic.row
     if kind == "dependence":
-        return Picture(
-            partial(plot_dependence, serial_dependence(fit, ci_prob=_BAND, **keywords)), one_row
-        )
+        result = serial_dependence(fit, ci_prob=_BAND, **keywords)
+        return Picture(partial(plot_dependence, result), one_row)
     if kind == "transitions":
         result = serial_dependence(fit, by=fit.records.time, max_lag=1, ci_prob=_BAND, **keywords)
         return Picture(partial(plot_transitions, result), one_row)
     if kind == "effects":
         effects = effect_residuals(fit, **options).sel(effect=[row.variable])
         by = [name for name in fit.covariates if name in effects.coords][:2]
-        return Picture(
-            partial(plot_effects, effects, by), _MARGINS + 1.2 * _PANEL_HEIGHT, _FAINT * row.flagged
-        )
+        height = _MARGINS + 1.2 * _PANEL_HEIGHT
+        return Picture(partial(plot_effects, effects, by), height, _FAINT * row.flagged)
     # Only this finding is marked, since others may be about other cells.
     own = replace(report, table=report.table.loc[[row.Index]])
     if kind == "calibration":
         result, remark = _few_cutpoints(calibration(fit, **keywords), row)
         return Picture(partial(plot_calibration, result, report=own), one_row, remark)
-    if kind != "residuals":
-        return None
-    along, *groups = variables
+    return _residuals(own, variables, row, keywords) if kind == "residuals" else None
+
+
+def _residuals(
+    report: Verdict, variables: Sequence[str], row: Any, keywords: dict[str, Any]
+) -> Picture:
+    """Compute the residuals in a finding's own cells, and keep a few groups with its own."""
+    fit, (along, *groups) = report.fit, variables
     bins = {name: n for name in variables if (n := tested_bins(fit.records, name))}
     result, remark = _few_cutpoints(residual_summary(fit, variables, bins=bins, **keywords), row)
     for name in groups:
-        lowest = cell_ends(result, name)[0].astype(str) == str(row.region[name][0])
-        result = result.isel({name: _with_others([lowest.argmax()], len(lowest), _MOST_GROUPS)})
+        is_own = cell_ends(result, name)[0].astype(str) == str(row.region[name][0])
+        result = result.isel({name: _with_others([is_own.argmax()], len(is_own), _MOST_GROUPS)})
     rows = prod(result.sizes[name] for name in groups) if result.sizes["cutpoint"] > 1 else 1
     below = Axis.of(along, result[along].to_numpy()).room["below"]
     height = _MARGINS + rows * _PANEL_HEIGHT + below
-    return Picture(partial(plot_residuals, result, report=own), height, remark)
+    return Picture(partial(plot_residuals, result, report=report), height, remark)
 
 
 def _few_cutpoints(result: xr.Dataset, row: Any) -> tuple[xr.Dataset, str]:

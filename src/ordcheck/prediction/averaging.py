@@ -31,7 +31,7 @@ def average(
     link, (n_draws, n_subjects, _) = batch.evaluator.link, batch.shape
     scatter = np.zeros((n_draws, n_subjects))
     arrays = (
-        dense(at_nodes.cutpoints, (n_draws, *at_nodes.cutpoints.shape[1:])),
+        at_nodes.dense_cutpoints,
         at_nodes.values,
         np.exp(at_nodes.log_weights),
         rule.bounds,
@@ -53,7 +53,7 @@ def average(
 def at_one_node(link: str | None, at_nodes: AtNodes) -> Array:
     """Return P(Y <= k) where there is nothing to average, (draw, subject, position, cutpoint)."""
     n_draws, n_subjects, n_positions, size, _ = at_nodes.values.shape
-    cutpoints = dense(at_nodes.cutpoints, (n_draws, *at_nodes.cutpoints.shape[1:]))
+    cutpoints = at_nodes.dense_cutpoints
     places = np.arange(n_subjects * n_positions).reshape(1, n_subjects, n_positions)
     out = np.empty((n_draws, places.size, cutpoints.shape[3] if link else size - 1))
     rule = np.ones((1, 1, 1)), NO_NODES.bounds

@@ -56,9 +56,14 @@ class AtNodes:
     evidence: Array
     """(..., category, node); all ones if the population has none."""
 
+    @property
+    def dense_cutpoints(self) -> Array:
+        """The cutpoints as the kernels take them, at every draw."""
+        return dense(self.cutpoints, (len(self.values), *self.cutpoints.shape[1:]))
+
     def model(self, link: str | None) -> Model:
         """Return the arrays as the kernels take them."""
-        cutpoints = dense(self.cutpoints, (len(self.values), *self.cutpoints.shape[1:]))
+        cutpoints = self.dense_cutpoints
         return Model(LINK_CODES[link], cutpoints, np.exp(-cutpoints.clip(-700, 700)), self.values)
 
 

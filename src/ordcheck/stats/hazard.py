@@ -60,7 +60,7 @@ class HazardModel:
         return HazardFit(beta, precision, self._log_likelihood(beta))
 
     def _log_staying(self, beta: Array) -> Array:
-        by_cause = special.log_expit(-self.features @ beta)
+        by_cause = special.log_expit(self.features @ -beta)
         return np.bincount(self.visit, by_cause, len(self.left)).clip(max=-1e-300)
 
     def _log_likelihood(self, beta: Array) -> float:
