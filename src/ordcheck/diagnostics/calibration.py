@@ -25,15 +25,15 @@ from ordcheck.prediction.probabilities import Prediction
 from ordcheck.prediction.randomness import Randomness
 from ordcheck.stats.binning import CellTotals, prediction_bins
 from ordcheck.stats.isotonic import isotonic_fits
-from ordcheck.stats.reference import covariance_over_subjects
+from ordcheck.stats.reference import covariance_over_subjects, explained_variance
 from ordcheck.stats.residual_sums import CellWeights, ResidualSums
 
 DEFAULT_PREDICTION_BINS = 10  # deciles of risk, as is customary
 _MEMBERSHIP_DRAWS = 64  # for how often each record falls in each bin
 _POSTERIOR_DRAWS = 1000  # for V_post, which they give to within about 5%
 _LEAST_SUBJECTS = 15  # for their spread to stand for a variance
-# Each estimated parameter spreads the predictions a little too wide, and tilts the conditional
-# curve by this many of a bin's SDs, over the root of the number of records. Set by simulation.
+# Each estimated parameter spreads the predictions a little too wide, and bends the ends of the
+# conditional curve: on average by this many SDs, over the root of the records. Set by simulation.
 _BIAS_PER_PARAMETER = 0.3
 
 
@@ -192,11 +192,20 @@ class PredictionBins(Cells):
             return [weights.subject_totals(residuals, fit.records.subject)]
 
         few = analysis.thinned(_POSTERIOR_DRAWS)
-        (totals,) = few.total(of_block, level.cost, "conditional bands")
-        expected = np.diag(v_rep) * means.counts.mean(axis=0) ** 2
-        squared_bias = (_BIAS_PER_PARAMETER * len(Parameters.of(fit))) ** 2 / len(fit.records)
-        covariance = covariance_over_subjects(totals / len(few.ids), v_rep, expected)
-        return covariance + squared_bias * v_rep
+        (terms,) = few.total(of_block, level.cost, "conditional bands")
+        counts = means.counts.mean(axis=0)
+        at_cutpoints = np.eye(self.kind.n_columns).repeat(self.n_cells, axis=0) * counts[:, None]
+        drawn_totals, parameters = np.nan_to_num(means.residual) @ at_cutpoints, Parameters.of(fit)
+        covariance = covariance_over_subjects(
+            terms / len(few.ids),
+            at_cutpoints,
+            explained_variance(drawn_totals, parameters.at(analysis.ids)),
+            v_rep,
+            np.diag(v_rep) * counts**2,
+        )
+        bias = _BIAS_PER_PARAMETER * len(parameters) / np.sqrt(len(fit.records))
+        bias *= _outerness(counts.reshape(-1, self._n_bins)).ravel()
+        return covariance + np.outer(bias, bias) * v_rep
 
     def _weights(self, prediction: Prediction) -> CellWeights:
         return CellWeights.of(self.numbers(prediction), self.n_cells)
@@ -230,6 +239,12 @@ class PredictionBins(Cells):
 
         (means,) = analysis.collect(of_block, level.cost, f"{level_name} bands")
         return analysis.by_chain(means)
+
+
+def _outerness(counts: Array) -> Array:
+    """Return how far each bin (curve, bin) is from the middle of its curve; the mean is one."""
+    place = (counts.cumsum(axis=1) - counts / 2) / counts.sum(axis=1, keepdims=True).clip(1e-9)
+    return 3 * (2 * place - 1) ** 2
 
 
 class IsotonicBins(PredictionBins):

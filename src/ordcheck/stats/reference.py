@@ -21,9 +21,10 @@ LEAST_KEPT_SHARE = 0.1
 """A direction that keeps less than this share of its variance has been fitted by the model."""
 _BAND_SIMULATIONS = 4000  # fixes a 95% band's coverage to about 0.3 points
 _CERTAIN = 1e-12  # a smaller share of the largest variance is rounding: that sum cannot vary
+_FITTED_BY_PARAMETERS = 0.4  # of a total's variance: free cutpoints take all, and fixed ones none
 _LEADING_DIRECTIONS = 4  # those in which the draws differ most, and so their number matters most
 _LEAST_DRAWS_FOR_ESS = 8  # per chain; shorter ones show no autocorrelation
-_PRIOR_EVENTS = 15  # with so many expected, a sum's own spread counts as much as the others'
+_PRIOR_EVENTS = 5  # with so many expected, a sum's own spread counts as much as the others'
 _REDUNDANT = 1e-6  # a direction with less standardised variance only repeats the other sums
 
 
@@ -119,17 +120,34 @@ def _skewed_quantile(z: float, skewness: Array) -> Array:
     return np.sign(z) * np.maximum(np.abs(quantile), np.minimum(abs(z), 1.0))
 
 
-def covariance_over_subjects(terms: Any, v_rep: Array, expected: Array) -> Array:
+def explained_variance(values: Array, parameters: Array) -> Array:
+    """Return the variance of each column of (draw, column) that goes with (draw, parameter)."""
+    design = np.column_stack([np.ones(len(values)), parameters])
+    slopes, _, rank, _ = np.linalg.lstsq(design, values)
+    unexplained = ((values - design @ slopes) ** 2).sum(axis=0) / max(len(values) - rank, 1)
+    return values.var(axis=0) * len(values) / max(len(values) - 1, 1) - unexplained
+
+
+def covariance_over_subjects(
+    terms: Any, totals: Array, from_parameters: Array, v_rep: Array, expected: Array
+) -> Array:
     """Return the covariance of a posterior mean, given what each subject adds, (subject, sum).
 
     Where the subjects' effects take up nearly all of V_rep, what V_post leaves of it is mostly
     noise. But given the population's parameters the subjects are independent, so their spread
-    shows it. A sum in which few events are `expected` takes the others' share of V_rep instead.
+    shows it. Some `totals` (sum, total) are regressed out if the parameters have fitted them,
+    which shows in the variance that those give them across draws. A sum in which few events are
+    `expected` takes the others' share of V_rep.
     """
-    mean = terms.mean(axis=0)
-    n_subjects = terms.shape[0]
+    mean, n_subjects = terms.mean(axis=0), terms.shape[0]
     spread = (terms.T @ terms).toarray() - n_subjects * np.outer(mean, mean)
-    spread *= n_subjects / (n_subjects - 1)
+    of_totals = totals.T @ spread @ totals
+    is_fitted = from_parameters.sum() > _FITTED_BY_PARAMETERS * np.trace(of_totals)
+    whiten, _ = square_roots(of_totals * is_fitted)
+    explained = spread @ totals @ whiten[:, -(n_subjects // 3) :]
+    spread -= explained @ explained.T
+    spread *= n_subjects / (n_subjects - 1 - explained.shape[1])
+
     own, whole = np.diag(spread).clip(0), np.diag(v_rep)
     usual_share = (own / whole.clip(1e-300)) @ expected / expected.sum().clip(1e-300)
     variance = (expected * own + _PRIOR_EVENTS * usual_share * whole) / (expected + _PRIOR_EVENTS)
