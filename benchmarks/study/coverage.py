@@ -36,14 +36,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--design", default="large_sd")
     parser.add_argument("--count", type=int, default=200)
+    parser.add_argument("--first-seed", type=int, default=FIRST_SEED)
     parser.add_argument("--cache", type=Path, metavar="DIR")
     parser.add_argument("--workers", type=int, default=1)
     options = parser.parse_args()
     with ProcessPoolExecutor(options.workers) as pool:
         task = partial(measure, options.design, options.cache)
-        covered, sds, slopes = zip(
-            *pool.map(task, range(FIRST_SEED, FIRST_SEED + options.count)), strict=True
-        )
+        seeds = range(options.first_seed, options.first_seed + options.count)
+        covered, sds, slopes = zip(*pool.map(task, seeds), strict=True)
     shares = pd.concat(covered).groupby(level=0, sort=False).agg(share_with_error)
     print(markdown(shares.rename_axis("Summary").reset_index()))
     print(f"\nConditional, per draw: residual SD {pd.Series(sds).mean():.3f}, ", end="")

@@ -322,7 +322,7 @@ def fault_designs(trial, faults, prefix="", count=200, peers=False):
     return designs
 
 
-REPORTED = {
+_REPORTED = {
     "base": Design(BASE, 400, peers=True),
     **{trial.name: Design(trial, 200) for trial in [*OTHER_CORRECT_TRIALS, *HARD_TRIALS]},
     **{trial.name: Design(trial, 200, bands=True) for trial in TRIALS_WITH_HISTORIES},
@@ -335,6 +335,15 @@ REPORTED = {
     **fault_designs(SECOND_BASE, MAIN_FAULTS | OTHER_FAULTS, prefix="second_", count=100),
     "curved_with_dropout": Design(CURVED_WITH_DROPOUT, 100, "time course", bands=True),
     "wrong_prior": Design(WRONG_PRIOR, 100, "prior or sampler"),
+}
+# Their first 200 data sets left it in doubt whether the false alarms are within 2% to 7%.
+NEAR_A_LIMIT = {
+    *("large_sd", "few_subjects", "nonlinear", "wide", "15_coefficients", "1000_subjects", "diary"),
+    *("rare_binary", "informative_priors", "mild_dropout", "irregular_dropout", "no_time"),
+}
+REPORTED = {
+    name: replace(design, count=400) if name in NEAR_A_LIMIT else design
+    for name, design in _REPORTED.items()
 }
 # Choices inside `check` are made on these, so their error rates are not reported.
 TUNING = {
