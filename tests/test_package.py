@@ -16,6 +16,7 @@ FLOW = [
     "diagnostics",
     "checks",
     "plots",
+    "document",
     "report",
     "__init__",
 ]

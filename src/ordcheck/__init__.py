@@ -2,6 +2,8 @@
 
 from importlib import metadata as _metadata
 
+from ordcheck.checks.comparison import compare
+from ordcheck.checks.screening import screen
 from ordcheck.diagnostics.analysis import Options
 from ordcheck.diagnostics.calibration import calibration
 from ordcheck.diagnostics.dependence import serial_dependence
@@ -17,8 +19,11 @@ from ordcheck.diagnostics.per_record import (
     quantile_residuals,
     subject_log_likelihood,
 )
+from ordcheck.diagnostics.predictions import predict
 from ordcheck.diagnostics.quantiles import randomized_quantile_residuals
 from ordcheck.diagnostics.residual_summary import residual_summary
+from ordcheck.diagnostics.subject_statistic import subject_statistic
+from ordcheck.diagnostics.tidy import to_table
 from ordcheck.diagnostics.trajectories import subject_trajectories
 from ordcheck.errors import OrdcheckError
 from ordcheck.fit import Fit
@@ -27,10 +32,13 @@ from ordcheck.plots.dependence import plot_dependence
 from ordcheck.plots.effects import plot_effects
 from ordcheck.plots.levels import plot_levels
 from ordcheck.plots.page import plot_report
+from ordcheck.plots.predictions import plot_predictions
 from ordcheck.plots.quantiles import plot_quantile_residuals
-from ordcheck.plots.residuals import plot_residuals, plot_vpc
+from ordcheck.plots.residuals import plot_residuals
+from ordcheck.plots.subject_statistic import plot_subject_statistic
 from ordcheck.plots.subjects import plot_subjects
 from ordcheck.plots.transitions import plot_transitions
+from ordcheck.plots.vpc import plot_vpc
 from ordcheck.readers.bambi import from_bambi
 from ordcheck.readers.formula import from_arviz
 from ordcheck.readers.formula_effects import MvNormal, Normal
@@ -51,6 +59,7 @@ __all__ = [
     "category_probabilities",
     "category_residuals",
     "check",
+    "compare",
     "compare_levels",
     "cumulative_probabilities",
     "cumulative_residuals",
@@ -62,18 +71,24 @@ __all__ = [
     "plot_dependence",
     "plot_effects",
     "plot_levels",
+    "plot_predictions",
     "plot_quantile_residuals",
     "plot_report",
     "plot_residuals",
+    "plot_subject_statistic",
     "plot_subjects",
     "plot_transitions",
     "plot_vpc",
+    "predict",
     "quantile_residual_ecdf",
     "quantile_residuals",
     "randomized_quantile_residuals",
     "residual_summary",
+    "screen",
     "serial_dependence",
     "subject_log_likelihood",
+    "subject_statistic",
     "subject_trajectories",
     "to_arviz",
+    "to_table",
 ]

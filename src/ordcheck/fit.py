@@ -20,6 +20,7 @@ from ordcheck.model.expressions import record_inputs, walk
 from ordcheck.model.formula import Formula
 from ordcheck.model.markov import Markov
 from ordcheck.model.population import Effect, Population
+from ordcheck.model.quantities import Quantity
 from ordcheck.model.records import Ranks, Records
 
 LEVELS = ("conditional", "marginal", "on_study", "sequential", "held_out")
@@ -56,6 +57,10 @@ class Fit:
     """Why a level cannot be computed."""
     unverified: str | None = None
     """Why the posterior could not be shown to belong to the model."""
+    unanswered: pd.DataFrame | None = None
+    """The rows of the user's table that have no response."""
+    quantities: Mapping[str, Quantity] = field(default_factory=dict)
+    """What the model computes for each record on its way to the response."""
     origin: Fit | None = None
     """For records that are new to the posterior, the fit that was read."""
 
@@ -151,6 +156,7 @@ class Fit:
         roots += self.population.expressions if self.population else ()
         roots += self.markov.template.expressions if self.markov else ()
         roots += self.dropout.staying if self.dropout else ()
+        roots += [quantity.typical for quantity in self.quantities.values()]
         # With the nodes first, in order, pickling a deep formula needs no deep recursion.
         own = {f.name: getattr(self, f.name) for f in fields(self)}
         return _unpickle, (cloudpickle.dumps((walk(roots), own)),)

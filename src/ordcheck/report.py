@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
+
+import numpy as np
 
 from ordcheck._typing import Container, Seed, as_names
 from ordcheck.checks.beside import levels_within_reach, with_population_row
@@ -11,8 +15,9 @@ from ordcheck.checks.convergence import convergence_of
 from ordcheck.checks.run import decide
 from ordcheck.checks.verdict import Verdict
 from ordcheck.diagnostics.analysis import Analysis, Options
+from ordcheck.document import document
 from ordcheck.fit import Fit
-from ordcheck.plots.page import plot_report
+from ordcheck.plots.page import plot_report, usual
 from ordcheck.stats.intervals import probability
 
 if TYPE_CHECKING:
@@ -53,11 +58,45 @@ class Report(Verdict):
         ``r_hat`` and ``ess``, the worst among all variables but the subjects' effects, and a
         ``remark`` if the first is over 1.05 or the second under 100. It does not change `passed`.
     fit : Fit
+    seed : int
+        `random_seed`, or the one that was drawn. The report's figures use it by default.
     """
 
     def plot(self, **keywords: Any) -> Figure:
         """Draw one page that opens on the causes; see `plot_report`."""
         return plot_report(self, **keywords)
+
+    def to_html(
+        self,
+        path: str | PathLike[str],
+        *,
+        title: str | None = None,
+        include: Mapping[str, Any] | None = None,
+        **options: Unpack[Options],
+    ) -> Path:
+        """Write one file for a colleague or an appendix, which needs no network and no script.
+
+        It has the verdict, the model as read, the findings' page, the usual figures, every test,
+        the scores by level, and the versions and seed. Some figures show single subjects.
+
+        Parameters
+        ----------
+        path : str or path
+            A file that is there already is replaced.
+        title : str, optional
+        include : mapping, optional
+            Further sections by heading. Each is text, a data frame, a result (as by `to_table`),
+            what a plot returned, or a list of those.
+        **options
+            For the figures, as for `plot_report`.
+
+        Returns
+        -------
+        pathlib.Path
+        """
+        path = Path(path).expanduser()
+        path.write_text(document(self, title, include or {}, usual(self, options)), "utf-8")
+        return path
 
 
 def check(
@@ -131,10 +170,10 @@ def check(
     (False, ['time course'])
     """
     alpha, ci_prob = probability("alpha", alpha), probability("ci_prob", ci_prob)
-    analysis = Analysis.of(fit, options)
+    analysis, seed = Analysis.of(fit, options), _as_integer(random_seed)
     decided = decide(analysis, as_names(by), alpha, all_draws=bool(options.get("num_samples")))
     return Report(
-        table=with_population_row(decided, analysis, alpha, random_seed),
+        table=with_population_row(decided, analysis, alpha, seed),
         causes=decided.causes,
         levels=levels_within_reach(analysis, ci_prob),
         alpha=alpha,
@@ -142,4 +181,11 @@ def check(
         notes=decided.notes,
         convergence=convergence_of(analysis.fit),
         fit=analysis.fit,
+        seed=seed,
     )
+
+
+def _as_integer(seed: Seed) -> int:
+    """Return a seed that can be written down."""
+    is_given = isinstance(seed, int | np.integer)
+    return int(seed if is_given else np.random.default_rng(seed).integers(2**31))  # type: ignore[arg-type]

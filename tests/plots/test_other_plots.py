@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy.special import ndtri
 
 import ordcheck as oc
-from ordcheck.plots.effects import normal_envelope
+from ordcheck.plots.effect_distribution import normal_envelope
 from plots.drawn import band_ends, marks, mean, words, xy
 from plots.trials import trial_fit
 

@@ -23,7 +23,7 @@ from ordcheck.prediction.refinement import NotConvergedError
 
 STEP = 0.1
 """The size of a bend: small enough to be linear, and large beside the error of an integral."""
-_LEAST_SHARE = 0.01  # where a fit absorbs more of a bend, the rest is the table's own noise
+LEAST_SHARE = 0.01  # where a fit absorbs more of a bend, the rest is the table's own noise
 SCORE_NOISE = 0.35  # more than other tests have, as the table rests on few draws
 _LEAST_VARIANCE = 0.05  # with less, the records could not show a bend of any size
 
@@ -66,7 +66,7 @@ class Alternatives:
                 hypothesis=hypothesis,
                 residual=score,
                 least_variance=_LEAST_VARIANCE,
-                least_share=_LEAST_SHARE,
+                least_share=LEAST_SHARE,
                 noise=SCORE_NOISE,
                 describe=lambda _, sums: describe(bool(sums[0] > 0)),
             )

@@ -18,6 +18,7 @@ from ordcheck.checks.rows import Row, row_of
 from ordcheck.checks.run import Decided, at_test_tolerance
 from ordcheck.diagnostics.analysis import Analysis
 from ordcheck.diagnostics.metrics import by_knowledge, level_table
+from ordcheck.diagnostics.printing import Scores
 from ordcheck.fit import POPULATION_LEVELS
 from ordcheck.prediction.randomness import Randomness
 from ordcheck.prediction.refinement import NotConvergedError
@@ -68,7 +69,7 @@ def levels_within_reach(analysis: Analysis, ci_prob: float) -> pd.DataFrame:
         with suppress(NotConvergedError):
             n_draws = max(_affordable(few, level), _LEAST_COMPARISON_DRAWS)
             tables.append(level_table(few.thinned(n_draws), level, ci_prob))
-    levels = pd.concat(tables)
+    levels = Scores(pd.concat(tables))
     levels.attrs = few.attrs(list(levels.index)) | {"ci_prob": ci_prob}
     return levels
 

@@ -26,22 +26,9 @@ from ordcheck.model.partitions import count
 from ordcheck.model.population import Effect, LatentVariable
 from ordcheck.prediction import quadrature
 from ordcheck.stats.chi_square import chi_square
+from ordcheck.stats.effect_shapes import even_wave, odd_wave
 
-_ODD_FREQUENCY, _EVEN_FREQUENCY = 1.7, 2.5  # per SD; the even wave has its troughs at 1.25 SDs
-_FARTHEST = 4  # SDs; the corrections to the waves would grow without bound
 _LEAST_SUBJECTS = 15  # for a sum over subjects to be near normal
-
-
-def _odd(z: Array) -> Array:
-    """Return a wave that is high for a skew to the left, less what the mean explains of it."""
-    z, w = z.clip(-_FARTHEST, _FARTHEST), _ODD_FREQUENCY
-    return np.sin(w * z) - w * np.exp(-(w**2) / 2) * z
-
-
-def _even(z: Array) -> Array:
-    """Return a wave that is low for two modes, less what the variance explains of it."""
-    z, w = z.clip(-_FARTHEST, _FARTHEST), _EVEN_FREQUENCY
-    return np.cos(w * z) - np.exp(-(w**2) / 2) * (1 - w**2 * (z**2 - 1) / 2)
 
 
 def _skew(name: str, is_high: bool) -> Finding:
@@ -79,8 +66,8 @@ class _Shape:
 
 
 _SHAPES = (
-    _Shape("distribution of effects", 3, _even, _modes),
-    _Shape("skew of effects", 1, _odd, _skew),
+    _Shape("distribution of effects", 3, even_wave, _modes),
+    _Shape("skew of effects", 1, odd_wave, _skew),
 )
 
 

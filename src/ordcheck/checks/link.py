@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import accumulate, pairwise
 
 import numpy as np
 from scipy import special
@@ -15,9 +14,8 @@ from ordcheck.checks.predicted import Fixed
 from ordcheck.checks.residual_tests import ResidualTest
 from ordcheck.checks.results import Finding, Hypothesis
 from ordcheck.model.algebra import continuous
-from ordcheck.model.expressions import ONE, ZERO, apply
+from ordcheck.model.expressions import apply
 from ordcheck.model.formula import Formula
-from ordcheck.model.links import LINKS
 from ordcheck.model.records import Records
 
 _FAR = 1e-14  # a probability this near to zero or one has no digits left to bend
@@ -33,13 +31,7 @@ def _skewed(cumulative: Array) -> Array:
 def link_tests(records: Records, alternatives: Alternatives) -> Iterator[ResidualTest]:
     """Test whether the latent errors are skewed otherwise than the model has them."""
     formula = alternatives.population.formula
-    *firsts, last = formula.terms
-    if formula.link:
-        cumulative = [apply(LINKS[formula.link].cdf, cutpoint - last) for cutpoint in firsts]
-    else:
-        cumulative = list(accumulate(firsts))
-    bounds = [ZERO, *(apply(_skewed, x) for x in cumulative), ONE]
-    skewed = Formula(None, tuple(upper - lower for lower, upper in pairwise(bounds)))
+    skewed = Formula.from_cumulative([apply(_skewed, x) for x in formula.cumulative])
     bent = replace(alternatives.population, formula=skewed)
 
     def describe(is_lower: bool) -> Finding:

@@ -45,7 +45,7 @@ def at_test_tolerance(analysis: Analysis) -> Analysis:
 def decide(analysis: Analysis, by: Sequence[str], alpha: float, all_draws: bool = False) -> Decided:
     """Test at the sequential level if that can be computed, and else at the next best."""
     analysis, fit = at_test_tolerance(analysis).grouped_by(by), analysis.fit
-    level, obstacle = "sequential", fit.refusal("sequential") or _other_endpoints(fit)
+    level, obstacle = "sequential", fit.refusal("sequential") or other_endpoints(fit)
     if not obstacle:
         try:
             decided = _decided(analysis, level, alpha, all_draws)
@@ -57,7 +57,7 @@ def decide(analysis: Analysis, by: Sequence[str], alpha: float, all_draws: bool 
     return decided._replace(notes=(*decided.notes, *wording.limits(fit, level, obstacle, by)))
 
 
-def _other_endpoints(fit: Fit) -> str | None:
+def other_endpoints(fit: Fit) -> str | None:
     """Say why the verdict must be given the effects, if another endpoint may decide who is seen."""
     design, dropout = fit.design, fit.dropout
     differs = dropout or np.ptp(np.bincount(fit.records.subject))

@@ -95,10 +95,10 @@ def limits(fit: Fit, level: str, obstacle: str | None, by: Sequence[str]) -> lis
             f"No column was found for the input that goes with {listing(unknown, 4)}. If it is "
             f"made from tested columns, little is lost; if not, it was not tested. {records.advice}"
         )
-    if untested := _untested(fit, by):
+    if untested := untested_columns(fit, by):
         notes.append(
             f"Columns that were not tested: {listing(untested, _MOST_COLUMNS)}. Name any that may "
-            "matter in by=."
+            "matter in by=, or rank them with screen."
         )
     if fit.external:
         notes.append("These records are new to the posterior, so this is external validation.")
@@ -109,7 +109,7 @@ def limits(fit: Fit, level: str, obstacle: str | None, by: Sequence[str]) -> lis
     return notes
 
 
-def _untested(fit: Fit, by: Sequence[str]) -> list[str]:
+def untested_columns(fit: Fit, by: Sequence[str]) -> list[str]:
     """Return the table's columns that vary, have no role, and are not tested under any name."""
     records, design = fit.records, fit.design
     tested = [name for name in (records.time, *fit.covariates, *by) if name]

@@ -12,6 +12,7 @@ import numpy as np
 import xarray as xr
 
 from ordcheck._typing import Array, Container, Names, as_names
+from ordcheck.diagnostics.quantities import typical_names, with_quantities
 from ordcheck.diagnostics.selection import follows_history, require_no_outcome
 from ordcheck.errors import OrdcheckError, listing, require_choice, require_count
 from ordcheck.fit import LEVELS, POPULATION_LEVELS, Fit
@@ -101,9 +102,10 @@ class Analysis:
 
     def grouped_by(self, by: Names) -> Analysis:
         """Return the analysis of cells by some columns, unless those give the responses away."""
+        fit = with_quantities(self.fit, by)
         for name in as_names(by):
-            require_no_outcome(self.fit, name)
-        return replace(self, by=tuple(as_names(by)))
+            require_no_outcome(fit, name)
+        return replace(self, fit=fit, by=tuple(as_names(by)))
 
     @cached_property
     def _chosen_by_history(self) -> list[str]:
@@ -185,6 +187,7 @@ class Analysis:
             "integration_error": max(
                 (self.level(level).error(self.ids) for level in levels), default=0.0
             ),
+            "at_typical_effects": ", ".join(typical_names(self.fit, self.by)),
             "n_dropped": self.fit.records.n_dropped,
             "dropout": self.fit.describe_dropout()[0] if self.fit.dropout else "",
             "distorted_by_dropout": ", ".join(filter(self.fit.is_distorted, levels)),

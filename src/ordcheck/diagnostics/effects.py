@@ -6,13 +6,14 @@ from collections.abc import Callable
 from typing import Unpack
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from ordcheck._typing import Array, Container
 from ordcheck.diagnostics.analysis import Analysis, Options
+from ordcheck.diagnostics.coordinates import as_coordinate
 from ordcheck.diagnostics.per_draw import PerDraw
 from ordcheck.diagnostics.stored import IN_MODEL
-from ordcheck.diagnostics.strata import storable
 from ordcheck.errors import OrdcheckError
 from ordcheck.fit import Fit
 from ordcheck.model.draws import Block
@@ -36,6 +37,17 @@ def standardised_effects(fit: Fit) -> Callable[[Block], Array]:
         return out
 
     return at_draws
+
+
+def shrinkage(analysis: Analysis) -> dict[str, float]:
+    """Return, for each effect, one less the SD of the subjects' posterior means on that scale."""
+    fit = analysis.fit
+    if not fit.effects:
+        return {}
+    at_draws = standardised_effects(fit)
+    (totals,) = analysis.total(lambda x: [at_draws(x).sum(axis=0)], len(fit.records), "effects")
+    sds = pd.DataFrame(totals / len(analysis.ids)).std()
+    return {effect.name: 1 - float(sd) for effect, sd in zip(fit.effects, sds, strict=True)}
 
 
 def effect_residuals(fit: Fit | Container, **options: Unpack[Options]) -> xr.DataArray:
@@ -95,7 +107,8 @@ def effect_residuals(fit: Fit | Container, **options: Unpack[Options]) -> xr.Dat
     ]
     used = [name for name in analysis.fit.covariates if name in constant]
     covariates = {
-        name: ("subject", storable(first[name]), {IN_MODEL: int(name in used)}) for name in constant
+        name: as_coordinate(first[name], "subject", **{IN_MODEL: int(name in used)})
+        for name in constant
     }
     attrs = analysis.attrs([]) | {"covariates": ", ".join(used)}
     return result.assign_coords(covariates | {"level": "conditional"}).assign_attrs(attrs)

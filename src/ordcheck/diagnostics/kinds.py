@@ -7,14 +7,18 @@ from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
+import pandas as pd
 
 from ordcheck._typing import Array
+from ordcheck.diagnostics.merging import Merge, Merging
 from ordcheck.diagnostics.quantiles import expected_quantile_residual
+from ordcheck.errors import OrdcheckError, require_choice
 from ordcheck.prediction.probabilities import Prediction
 from ordcheck.stats.binning import CellTotals, cell_totals
 from ordcheck.stats.residual_sums import (
     CategoryResiduals,
     CumulativeResiduals,
+    RecodedResiduals,
     Residuals,
     TabulatedResiduals,
 )
@@ -117,8 +121,73 @@ class Quantile:
         return np.full_like(predicted, 0.5)
 
 
+class MeanScore:
+    """The code 0..K-1 against its expectation. It takes the categories to be equally far apart."""
+
+    def __init__(self, categories: Array) -> None:
+        self.name, self.coords, self.n_columns = "mean", dict[str, Array](), 1
+        self._codes = np.arange(len(categories), dtype=float)
+
+    def residuals(self, prediction: Prediction) -> Residuals:
+        """Return the codes less their means."""
+        expected = prediction.categories @ self._codes
+        return TabulatedResiduals(lambda y: y - expected, prediction.cumulative)
+
+    def totals(
+        self, prediction: Prediction, cells: Array, n_cells: int, responses: Sequence[Array]
+    ) -> CellTotals:
+        """Add up the codes."""
+        codes = self._codes[:, None]
+        return cell_totals(cells, n_cells, prediction.categories @ codes, codes, responses)
+
+    def event_rate(self, predicted: Array) -> Array:
+        """Return how far along the scale the mean is."""
+        return predicted / self._codes[-1]
+
+
+class Merged:
+    """Cumulative or category residuals, on a scale of fewer classes."""
+
+    def __init__(self, name: str, categories: Array, merging: Merging) -> None:
+        closing = categories[[*merging.cutpoints, -1]]
+        self._kind = KINDS[name](closing if name == "cumulative" else merging.labels)
+        self.name, self.coords, self.n_columns = name, self._kind.coords, self._kind.n_columns
+        self._merging = merging
+
+    def _merged(self, prediction: Prediction) -> Prediction:
+        cumulative = prediction.cumulative[..., self._merging.cutpoints]
+        return Prediction(self._merging.class_of[prediction.y], cumulative)
+
+    def residuals(self, prediction: Prediction) -> Residuals:
+        """Return the classes' residuals."""
+        own = self._kind.residuals(self._merged(prediction))
+        return RecodedResiduals(own, self._merging.class_of)
+
+    def totals(
+        self, prediction: Prediction, cells: Array, n_cells: int, responses: Sequence[Array]
+    ) -> CellTotals:
+        """Count the responses by class."""
+        classes = [self._merging.class_of[y] for y in responses]
+        return self._kind.totals(self._merged(prediction), cells, n_cells, classes)
+
+    def event_rate(self, predicted: Array) -> Array:
+        """Return the prediction itself."""
+        return predicted
+
+
+def kind_of(name: str, categories: pd.Index, merge: Merge | None) -> Kind:
+    """Return the kind that a summary's arguments ask for."""
+    require_choice("kind", name, KINDS)
+    if merge is None:
+        return KINDS[name](np.asarray(categories))
+    if name not in ("cumulative", "category"):
+        raise OrdcheckError(f"merge= has no effect on kind={name!r}: leave it out.")
+    return Merged(name, np.asarray(categories), Merging.of(merge, categories))
+
+
 KINDS: dict[str, Callable[[Array], Kind]] = {
     "cumulative": Cumulative,
     "category": Category,
     "quantile": Quantile,
+    "mean": MeanScore,
 }

@@ -14,6 +14,7 @@ from ordcheck._typing import Array, Container, Names
 from ordcheck.diagnostics.analysis import SAMPLE_DIMS, Analysis, Options
 from ordcheck.diagnostics.calibration import DEFAULT_PREDICTION_BINS
 from ordcheck.diagnostics.kinds import Cumulative
+from ordcheck.diagnostics.printing import Scores
 from ordcheck.errors import require_count
 from ordcheck.fit import Fit
 from ordcheck.model.draws import Block
@@ -190,6 +191,6 @@ def level_table(analysis: Analysis, level: Names, ci_prob: float) -> pd.DataFram
             lower, upper = interval(draws, ci_prob)
             row |= {key: draws.mean(), f"{key}_lower": lower, f"{key}_upper": upper}
         rows[name] = row
-    table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("level")
+    table = Scores(pd.DataFrame.from_dict(rows, orient="index").rename_axis("level"))
     table.attrs = analysis.attrs(names) | {"ci_prob": ci_prob}
     return table

@@ -24,8 +24,9 @@ from ordcheck.diagnostics.cell_summary import (
     summarise,
 )
 from ordcheck.diagnostics.covariance import replicate_covariances
-from ordcheck.diagnostics.kinds import KINDS, Kind
-from ordcheck.errors import OrdcheckError, require_choice
+from ordcheck.diagnostics.kinds import Kind, kind_of
+from ordcheck.diagnostics.merging import Merge
+from ordcheck.errors import OrdcheckError
 from ordcheck.fit import Fit
 from ordcheck.model.partitions import first_of_each, joint_codes
 from ordcheck.model.records import Records
@@ -45,6 +46,7 @@ def residual_summary(
     *,
     level: Names = None,
     kind: str = "cumulative",
+    merge: Merge | None = None,
     bins: strata.Bins = None,
     smooth: bool | float = False,
     ci_prob: float | None = None,
@@ -59,13 +61,18 @@ def residual_summary(
     fit : Fit, InferenceData or DataTree
     by : str or sequence of str
         Columns; each becomes a dim. A binned one is labelled by its mean in each bin, with the
-        bins' ends in ``<name>_lower`` and ``<name>_upper``.
-    kind : {"cumulative", "category", "quantile"}
-        For ``"quantile"`` the randomization is averaged out, and ``predicted`` is 0.
+        bins' ends in ``<name>_lower`` and ``<name>_upper``. A record-level ``Deterministic`` of a
+        PyMC model, such as a concentration, counts with its posterior mean for a typical subject.
+    kind : {"cumulative", "category", "quantile", "mean"}
+        For ``"quantile"`` the randomization is averaged out, and ``predicted`` is 0. ``"mean"`` is
+        of the codes 0..K-1, as if they were equally far apart.
+    merge : sequence or mapping, optional
+        Classes of neighbouring categories, as in ``[(0, 3), (4, 6), (7, 10)]``, or those by name;
+        or the cutpoints to keep, as in ``[3, 6]``.
     bins : int, sequence or mapping, optional
         A count or edges, or those by name. By default a variable with over 12 values gets 8 bins
-        of similar counts. Records that lack a finite number or a date are left out. With `smooth`,
-        it is for the other variables.
+        of similar counts, but times that cluster around up to 15 visits get a bin for each. Records
+        that lack a finite number or a date are left out. With `smooth`, it is for the others.
     smooth : bool or float
         Smooth along the first name in `by` with a Gaussian kernel, whose SD is this share of the
         variable's range (``True`` is 0.1). Counts are then sums of the kernel's weights.
@@ -102,10 +109,9 @@ def residual_summary(
     >>> summary["residual"].mean(["chain", "draw"]).dims
     ('week', 'arm', 'cutpoint')
     """
-    require_choice("kind", kind, KINDS)
     analysis = Analysis.of(fit, options).grouped_by(by)
     records = analysis.fit.records
-    chosen = KINDS[kind](np.asarray(records.categories))
+    chosen = kind_of(kind, records.categories, merge)
     width = float(_SMOOTH_WIDTH if smooth is True else smooth)
     if smooth:
         cells = _smoothed_cells(analysis, as_names(by), chosen, bins, width)
@@ -115,7 +121,8 @@ def residual_summary(
     result = analysis.over_levels(level, partial(summarise, analysis, cells, settings))
     if analysis.fit.dropout and records.time in cells.dims:
         result["n_on_study"] = cells.dims, _numbers_on_study(records, cells.parts)
-    return result.assign_attrs(smooth=width)
+    scale = {"top_code": len(records.categories) - 1} if kind == "mean" else {}
+    return result.assign_attrs(smooth=width, **scale)
 
 
 def _numbers_on_study(records: Records, parts: Sequence[strata.Stratum]) -> Array:

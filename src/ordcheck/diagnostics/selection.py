@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ordcheck._typing import Array
+from ordcheck.diagnostics.quantities import is_lagged_quantity
 from ordcheck.diagnostics.strata import is_quantity
 from ordcheck.errors import OrdcheckError
 from ordcheck.fit import Fit
@@ -17,24 +18,26 @@ _UNUSUAL_RESPONSES = 20  # outside the commonest category: no column matches so 
 _NEARLY_NONE = 0.35  # of the wrong guesses at who left that would be made without a column
 
 
-def require_no_outcome(fit: Fit, name: str) -> None:
+def require_no_outcome(fit: Fit, name: str, keyword: str = "by") -> None:
     """Refuse to group records by their own response, or by whether their subject left."""
     if _is_response(fit, name):
         raise OrdcheckError(
-            f"by={name!r} is the response, or a recoding of it. Records that are chosen by "
+            f"{keyword}={name!r} is the response, or a recoding of it. Records that are chosen by "
             "their response differ from any model's predictions; leave it out."
         )
     if _tells_who_left(fit, name):
         raise OrdcheckError(
-            f"by={name!r} tells who left early, which depends on the responses. Records that "
-            "are chosen so differ from any model's predictions; leave it out. If it was fixed by "
-            "the design, list it in covariates=."
+            f"{keyword}={name!r} tells who left early, which depends on the responses. Records "
+            "that are chosen so differ from any model's predictions; leave it out. If it was "
+            "fixed by the design, list it in covariates=."
         )
 
 
 def follows_history(fit: Fit, name: str) -> bool:
     """Tell whether a column is made from earlier responses, or follows from them."""
     records, design = fit.records, fit.design
+    if name in fit.quantities:
+        return is_lagged_quantity(fit, name)
     if name in (*design.lagged, *lagged_columns(design.inputs)):
         return True
     if name in (records.time, *design.covariates, *design.subject_columns):

@@ -13,6 +13,7 @@ from ordcheck._typing import Array, as_names
 from ordcheck.errors import OrdcheckError, listing, require_count
 from ordcheck.model.records import Records
 from ordcheck.stats.binning import equal_count_thresholds
+from ordcheck.stats.schedule import nominal_time, visit_edges
 
 Bins = int | Sequence[Any] | Mapping[str, int | Sequence[Any]] | None
 MAX_LEVELS = 12  # up to this many values are a design's visits or doses, and get a cell each
@@ -102,7 +103,7 @@ def stratify(
     if isinstance(bins, Mapping):
         if stray := [name for name in bins if name not in names]:
             raise OrdcheckError(f"bins names {listing(stray)}, but by is {listing(names)}.")
-        return [stratum(records.column(name), bins.get(name)) for name in names]
+        return [_of_column(records, name, bins.get(name)) for name in names]
     columns = [records.column(name) for name in names]
     # One rule for several variables is meant for those with more values than it has bins.
     if bins is not None and not np.ndim(bins):
@@ -111,9 +112,25 @@ def stratify(
     size = rule.size - 1 if rule.ndim else rule
     binned = [is_quantity(c) and c.nunique() > size for c in columns]
     return [
-        stratum(c, bins if b or len(names) == 1 else None)
-        for c, b in zip(columns, binned, strict=True)
+        _of_column(records, name, bins if b or len(names) == 1 else None)
+        for name, b in zip(names, binned, strict=True)
     ]
+
+
+def _of_column(records: Records, name: str, bins: Any) -> Stratum:
+    """Divide by a column; by default the time goes by the nominal visits, if there are such."""
+    column = records.column(name)
+    has_bins = is_quantity(column) and column.nunique() > MAX_LEVELS
+    if name != records.time or bins is not None or not has_bins:
+        return stratum(column, bins)
+    edges = visit_edges(records.subject, records.require_times())
+    if edges is None:
+        return stratum(column)
+    codes = np.unique(np.searchsorted(edges, records.require_times()), return_inverse=True)[1]
+    visits = pd.Series(storable(column)).groupby(codes)
+    labels = visits.agg(nominal_time) if column.dtype.kind in "iuf" else visits.median()
+    bounds = visits.min().to_numpy(), visits.max().to_numpy()
+    return Stratum(name, codes, labels.to_numpy(), bounds)
 
 
 def stratum(column: pd.Series, bins: Any = None) -> Stratum:
@@ -145,6 +162,14 @@ def stratum(column: pd.Series, bins: Any = None) -> Stratum:
     first = np.flatnonzero(np.diff(group, prepend=-1))
     bounds = distinct[first], distinct[np.append(first[1:], len(group)) - 1]
     return Stratum(name, codes, pd.Series(values).groupby(codes[known]).mean().to_numpy(), bounds)
+
+
+def by_value(column: pd.Series) -> Stratum:
+    """Divide by a column, however many values it has."""
+    if not is_quantity(column):
+        return stratum(column)
+    codes, values = pd.factorize(finite(column), sort=True)
+    return Stratum(str(column.name), codes, np.asarray(values))
 
 
 def _bins_of_distinct(ranks: Array, n_distinct: int, bins: int) -> Array:

@@ -9,22 +9,25 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ordcheck._typing import Array, Container, Names
+from ordcheck._typing import Array, Container, Names, as_names
 from ordcheck.diagnostics.analysis import Analysis, Options
-from ordcheck.diagnostics.strata import storable
+from ordcheck.diagnostics.strata import show, storable
 from ordcheck.errors import OrdcheckError, listing, require_count
 from ordcheck.fit import Fit
 from ordcheck.model.draws import Block
+from ordcheck.model.partitions import count, determines, first_of_each
 from ordcheck.readers.tables import positions
 from ordcheck.stats.intervals import BOUNDS, interval, probability
 
 _ENOUGH_DRAWS = 400  # for intervals that are only drawn
+_MOST_NAMES = 2
 
 
 def subject_trajectories(
     fit: Fit | Container,
     subjects: int | Sequence[Any] = 12,
     *,
+    by: str | Sequence[str] | None = None,
     level: Names = None,
     ci_prob: float | None = None,
     **options: Unpack[Options],
@@ -38,6 +41,9 @@ def subject_trajectories(
         needs a time.
     subjects : int or sequence
         How many of the worst-fitting subjects, or their labels.
+    by : str or sequence of str, optional
+        Columns that describe a subject, and make the coordinate ``group``. By default up to two of
+        the model's, such as the arm or the dose.
 
     Returns
     -------
@@ -57,7 +63,7 @@ def subject_trajectories(
     analysis = analysis.thinned(options.get("num_samples") or _ENOUGH_DRAWS)
     records = analysis.fit.records
     times = records.require_times()
-    surprise = _surprise(analysis, analysis.level_names(level)[0])
+    surprise = surprise_of_subjects(analysis, analysis.level_names(level)[0])
     if isinstance(subjects, int | np.integer):
         require_count("subjects", subjects)
         chosen = np.argsort(-surprise, kind="stable")[:subjects]
@@ -91,13 +97,28 @@ def subject_trajectories(
     return result.assign_coords(
         obs=records.obs[rows],
         subject=("obs", np.asarray(list(records.subjects[records.subject[rows]]))),
+        group=("obs", _descriptions(analysis.fit, by)[records.subject[rows]]),
         time=("obs", clock),
         category=np.asarray(records.categories),
         ci_bound=BOUNDS,
     )
 
 
-def _surprise(analysis: Analysis, level_name: str) -> Array:
+def _descriptions(fit: Fit, by: Names) -> Array:
+    """Return some words on each subject; by default of the columns with the fewest values."""
+    records = fit.records
+    columns = [records.column(name) for name in (fit.covariates if by is None else as_names(by))]
+    if by is None:
+        constant = (x for x in columns if determines(records.subject, x) and count(x) > 1)
+        columns = sorted(constant, key=count)[:_MOST_NAMES]
+    elif varying := [x.name for x in columns if not determines(records.subject, x)]:
+        raise OrdcheckError(f"by names {listing(varying)}, which changes within a subject.")
+    firsts = first_of_each(records.subject)
+    words = [[f"{x.name} = {show(value)}" for value in storable(x.iloc[firsts])] for x in columns]
+    return np.array([", ".join(own[i] for own in words) for i in range(len(firsts))])
+
+
+def surprise_of_subjects(analysis: Analysis, level_name: str) -> Array:
     """Return each subject's log score, less its expectation, in standard deviations."""
     level, subject = analysis.level(level_name), analysis.fit.records.subject
 

@@ -34,6 +34,8 @@ class Dropout:
     """The categories that no record ever follows."""
     variable: str | None = None
     """The model's own variable for leaving; without one, the hazard is estimated from the data."""
+    planned_end: Array | None = None
+    """If that is estimated, the chance that the follow-up is simply over after a record's visit."""
     through: tuple[str, ...] = ()
     """Other endpoints that may make subjects leave, in ways that `staying` does not hold."""
 

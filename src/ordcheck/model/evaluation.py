@@ -58,9 +58,11 @@ class Program:
                 bound.append((leaf.source, index))
         return bound
 
-    def at(self, block: Block, bound: Sequence[tuple[Hashable, Any]]) -> list[Array]:
+    def at(
+        self, block: Block, bound: Sequence[tuple[Hashable, Any]], inputs: Sequence[Array] = ()
+    ) -> list[Array]:
         """Evaluate at some draws; results broadcast to (draw, subject, position, node)."""
-        return self.run([_leaf_values(block, source, x) for source, x in bound])
+        return self.run([*inputs, *(_leaf_values(block, source, x) for source, x in bound)])
 
     def table(self, block: Block, size: int) -> Array:
         """Evaluate at all of `size` records, as an array (draw, record, output)."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise, product
+from itertools import accumulate, pairwise, product
 from typing import Any
 
 import numpy as np
@@ -48,8 +48,21 @@ class Formula:
             if len(set(shared)) == 1 and not any(cutpoint.latents for cutpoint in cutpoints):
                 fixed, random = _latent_free_parts(-shared[0])
                 return cls(link, (*cutpoints, fixed + random))
-        cumulative = [ZERO, *(apply(LINKS[link].cdf, x) for x in arguments), ONE]
-        return cls(None, tuple(upper - lower for lower, upper in pairwise(cumulative)))
+        return cls.from_cumulative([apply(LINKS[link].cdf, x) for x in arguments])
+
+    @classmethod
+    def from_cumulative(cls, cumulative: Sequence[Expr]) -> Formula:
+        """Return the formula with the given P(Y <= k), without looking for a link."""
+        bounds = [ZERO, *cumulative, ONE]
+        return cls(None, tuple(upper - lower for lower, upper in pairwise(bounds)))
+
+    @property
+    def cumulative(self) -> list[Expr]:
+        """P(Y <= k), at each cutpoint."""
+        *firsts, last = self.terms
+        if self.link:
+            return [apply(LINKS[self.link].cdf, cutpoint - last) for cutpoint in firsts]
+        return list(accumulate(firsts))
 
     def substitute(self, replacements: Mapping[Any, Expr]) -> Formula:
         """Return the formula with some nodes replaced."""

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from ordcheck._typing import Array
+from ordcheck.errors import OrdcheckError
 from ordcheck.plots.style import font_size
 from ordcheck.plots.text import LITERAL, characters, shorten_all, value_label
 
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _LONGEST_TICK, _SHORT_TICK = 30, 4  # characters: longer labels are cut, shorter ones never crowd
+_MOST_VISITS = 15  # so many round values each get a tick
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class Axis:
     ticks: tuple[str, ...] = ()
     """The names of the positions 0, 1, ..., if the values are labels."""
     dates: bool = False
+    log: bool = False
 
     @classmethod
     def of(cls, name: str, values: Any) -> Axis:
@@ -52,6 +56,36 @@ class Axis:
         codes = pd.Index(order).get_indexer(values)
         return cls(name, np.where(codes < 0, np.nan, codes), tuple(map(value_label, order)))
 
+    @classmethod
+    def along(cls, result: xr.Dataset, name: str, log: bool = False) -> Axis:
+        """Place the cells along one of a result's dims."""
+        is_typical = name in result.attrs.get("at_typical_effects", "").split(", ")
+        axis = cls.of(name + ", for a typical subject" * is_typical, result[name].to_numpy())
+        return axis.logarithmic() if log else axis
+
+    def logarithmic(self) -> Axis:
+        """Return the axis on a log scale; a zero, such as a baseline or a placebo, stays on it."""
+        if len(self.ticks) == 2:  # a pair looks the same on any scale
+            return self
+        if self.ticks or self.dates or (self.x < 0).any():
+            raise OrdcheckError(
+                f"log_x needs numbers of zero or more, and {self.label} has others."
+            )
+        return replace(self, log=True)
+
+    @property
+    def _least_positive(self) -> float:
+        return float(self.x[self.x > 0].min())
+
+    def places(self, x: Array) -> Array:
+        """Return about where values lie across a panel, from 0 to 1."""
+        if self.ticks:
+            return (x + 0.6) / (len(self.ticks) + 0.2)
+        ends = np.array([np.nanmin(self.x), np.nanmax(self.x)])
+        if self.log:
+            x, ends = (np.log10(v.clip(self._least_positive / 3)) for v in (x, ends))
+        return 0.07 + 0.86 * (x - ends[0]) / (np.ptp(ends) or 1)
+
     @property
     def room(self) -> dict[str, float]:
         """The width that a panel needs for its ticks, and the room for them below, in inches."""
@@ -62,7 +96,7 @@ class Axis:
 
     def dress(self, ax: Axes, inches: float) -> None:
         """Put the ticks on a panel of some width."""
-        from matplotlib import dates, ticker
+        from matplotlib import dates
 
         size = font_size("xtick.labelsize")
         room = characters(inches, size)
@@ -78,7 +112,36 @@ class Axis:
             locator = dates.AutoDateLocator(minticks=2, maxticks=max(room // 6, 5))
             ax.xaxis.set_major_locator(locator)
             ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
-        elif (np.nan_to_num(self.x) % 1 == 0).all():
-            ax.xaxis.set_major_locator(
-                ticker.MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True)
-            )
+        else:
+            self._dress_numbers(ax, room)
+
+    def _dress_numbers(self, ax: Axes, room: int) -> None:
+        """Put a tick at each visit, if the values are few and round, and label those that fit."""
+        from matplotlib import ticker
+
+        values = np.unique(self.x[np.isfinite(self.x)])
+        if self.log and values[0] > 0:
+            ax.set_xscale("log")
+        elif self.log:
+            ax.set_xscale("symlog", linthresh=self._least_positive, linscale=0.45)
+        if self.log:
+            ax.xaxis.set_major_formatter("{x:g}")
+            ax.xaxis.set_minor_formatter(ticker.NullFormatter())
+        labels = [f"{x:g}" for x in values]
+        if len(values) <= _MOST_VISITS and all(float(f"{x:.3g}") == x for x in values):
+            fits = apart(self.places(values) * room, [len(x) + 0.4 for x in labels])
+            ax.set_xticks(values[fits], np.array(labels)[fits])
+            ax.set_xticks(values[~fits], minor=True)
+        elif not self.log and (values % 1 == 0).all():
+            locator = ticker.MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True)
+            ax.xaxis.set_major_locator(locator)
+
+
+def apart(places: Array, widths: Any) -> Array:
+    """Choose labels, from the left, that do not overlap."""
+    widths, free_from = np.broadcast_to(widths, len(places)), -np.inf
+    fits = np.zeros(len(places), bool)
+    for i in np.argsort(places):
+        if places[i] - widths[i] / 2 >= free_from:
+            fits[i], free_from = True, places[i] + widths[i] / 2
+    return fits

@@ -8,30 +8,29 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.special import ndtri
 
 from ordcheck._typing import Array, Container, as_names
 from ordcheck.diagnostics.analysis import Options
-from ordcheck.diagnostics.ecdf import envelope
+from ordcheck.diagnostics.coordinates import as_column
 from ordcheck.diagnostics.effects import effect_residuals
 from ordcheck.diagnostics.stored import IN_MODEL, upgraded_effects
-from ordcheck.diagnostics.strata import MAX_LEVELS
-from ordcheck.errors import OrdcheckError, listing
+from ordcheck.diagnostics.strata import MAX_LEVELS, is_quantity
+from ordcheck.errors import OrdcheckError, listing, require_choice
 from ordcheck.fit import Fit
 from ordcheck.plots import marks
 from ordcheck.plots.axis import Axis
-from ordcheck.plots.grid import Grid
+from ordcheck.plots.effect_distribution import draw_density, draw_qq
+from ordcheck.plots.grid import USUAL_PANELS, Grid
 from ordcheck.plots.inputs import given, result_of, stacked_draws
 from ordcheck.plots.style import LOOKS, ink
-from ordcheck.plots.text import LITERAL, percent
+from ordcheck.plots.text import LITERAL
 from ordcheck.stats.intervals import interval, probability
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _LOOK = LOOKS["conditional"]
-_MOST_RANKS = 200  # more points would not show in a Q-Q curve
-_REPLICATES = 10_000  # fixes a 95% envelope's coverage to about 0.2 points
+_SPAN = 0.75  # the share of the subjects behind each point of a trend
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -39,6 +38,7 @@ def plot_effects(
     fit: Fit | Container | xr.DataArray | xr.Dataset,
     by: str | Sequence[str] | None = None,
     *,
+    kind: str = "qq",
     ci_prob: float | None = None,
     envelope_prob: float = 0.95,
     ax: Any = None,
@@ -47,20 +47,24 @@ def plot_effects(
     """Plot each effect's normal Q-Q curves across draws, and its values by subject covariates.
 
     If the model is right, one draw's effects are independent standard normals whatever the
-    shrinkage, and the envelope holds their whole curve. The subjects' posterior means, which are
-    shown against the covariates, are shrunk towards zero.
+    shrinkage, and the envelope holds their whole curve. Since draws mostly repeat the assumed
+    distribution, an inset has the density that the records point to, which can show two modes.
+    The subjects' posterior means, shown against the covariates with their trend, are shrunk
+    towards zero.
 
     Parameters
     ----------
     fit : Fit, InferenceData, DataTree or xarray.DataArray
         A fit, or the result of `effect_residuals`.
     by : str or sequence of str, optional
-        Columns that are constant within each subject. By default those that the model uses;
-        ``[]`` for none.
+        Columns that are constant within each subject. By default those that the model uses, as many
+        as fit in 16 panels; ``[]`` for none.
+    kind : {"qq", "density"}
+        What the first column shows.
     ci_prob : float, optional
         The probability of each subject's credible interval, in the covariates' panels.
     envelope_prob : float
-        The probability of the Q-Q envelope.
+        The probability of the Q-Q envelope, and of the density's pointwise band.
     ax
         As for `plot_calibration`.
     **options
@@ -69,9 +73,10 @@ def plot_effects(
     Returns
     -------
     numpy.ndarray of matplotlib.axes.Axes
-        A row for each effect. The first column is the Q-Q plot, and the others the covariates.
+        A row for each effect. The first column is its distribution, and the others the covariates.
     """
     envelope_prob = probability("envelope_prob", envelope_prob)
+    require_choice("kind", kind, ("qq", "density"))
     if isinstance(fit, xr.Dataset) and "effect_residual" in fit:  # as `load_dataset` returns it
         fit = fit.set_coords(list(fit.keys() - {"effect_residual"}))["effect_residual"]
     result = upgraded_effects(result_of(fit, effect_residuals, "effect", given(**options)))
@@ -91,65 +96,67 @@ def plot_effects(
     for i, (first, *others) in enumerate(grid.axes):
         draws = stacked_draws(result.isel(effect=i))
         present = ~np.isnan(draws).any(axis=0)
-        _draw_qq(first, draws[:, present], envelope_prob)
+        (draw_qq if kind == "qq" else draw_density)(first, draws[:, present], envelope_prob)
         for one, axis in zip(others, axes, strict=True):
             _draw_against(one, axis, draws, ci_prob)
             axis.dress(one, grid.panel_width)
             one.set_xlabel(grid.fitted(axis.label), **LITERAL)
-    grid.share(y="standardised effect")
+        if kind == "density" and others:
+            others[0].set_ylabel("standardised effect")
+    if kind == "qq":
+        grid.share(y="standardised effect")
     return grid.finish()
 
 
 def _covariate_axes(result: xr.DataArray, by: str | Sequence[str] | None) -> list[Axis]:
     known = [str(k) for k, v in result.coords.items() if v.dims == ("subject",) and k != "subject"]
     used = [name for name in known if result[name].attrs[IN_MODEL]]
-    names = used if by is None else as_names(by)
+    names = (
+        used[: max(USUAL_PANELS // result.sizes["effect"] - 1, 0)] if by is None else as_names(by)
+    )
     if unknown := [name for name in names if name not in known]:
         raise OrdcheckError(
             f"by names {listing(unknown)}, but the columns that are constant within each subject "
             f"are: {listing(known, 20)}."
         )
-    columns = {name: result[name].to_numpy() for name in names}
-    return [
-        (Axis.of if len(pd.unique(values)) > MAX_LEVELS else Axis.of_labels)(name, values)
-        for name, values in columns.items()
-    ]
+    return [_axis_of(as_column(result[name])) for name in names]
 
 
-def normal_envelope(size: int, ranks: Array, prob: float) -> Array:
-    """Return the band that holds all of some order statistics (from 1) of a normal sample."""
-    # Uniform order statistics are ratios of sums of gamma spacings. The seed is fixed, as the
-    # band is a constant of its arguments.
-    spacings = np.diff(ranks, prepend=0, append=size + 1)
-    sums = (
-        np.random.default_rng(0).gamma(spacings, size=(_REPLICATES, len(spacings))).cumsum(axis=1)
-    )
-    return envelope(ndtri(sums[:, :-1] / sums[:, -1:]), prob)
-
-
-def _draw_qq(ax: Axes, draws: Array, prob: float) -> None:
-    size = draws.shape[1]
-    ranks = np.arange(1, size + 1)
-    normal = ndtri((ranks - 0.375) / (size + 0.25))
-    if size > _MOST_RANKS:
-        kept = np.unique(normal.searchsorted(np.linspace(normal[0], normal[-1], _MOST_RANKS)))
-        ranks, normal = ranks[kept], normal[kept]
-    ordered = np.sort(draws, axis=1)[:, ranks - 1]
-    marks.diagonal(ax)
-    what = f"{percent(prob)} simultaneous envelope of a draw"
-    marks.band(ax, normal, normal_envelope(size, ranks, prob), _LOOK, what)
-    marks.some_draws(ax, normal, ordered, _LOOK)
-    marks.curve(ax, normal, ordered.mean(axis=0), _LOOK, "mean of the sorted draws", linewidth=2)
-    ax.set_xlabel("standard normal quantile")
+def _axis_of(column: pd.Series) -> Axis:
+    """Place a covariate; its groups go in the order that they have in every other plot."""
+    name, values = str(column.name), np.asarray(column)
+    if is_quantity(column) and column.nunique() > MAX_LEVELS:
+        return Axis.of(name, values)
+    return Axis.of_labels(name, values, np.asarray(column.dropna().drop_duplicates().sort_values()))
 
 
 def _draw_against(ax: Axes, axis: Axis, draws: Array, prob: float) -> None:
     x, means = axis.x, draws.mean(axis=0)
+    style: dict[str, Any] = {"color": ink(), "zorder": 3}
     if axis.ticks:
         groups = pd.Series(means).groupby(x).mean()
-        style = {"colors": ink(), "zorder": 3, "label": "group mean", "gid": "groups"}
-        ax.hlines(groups, groups.index - 0.38, groups.index + 0.38, **style)
+        ax.hlines(
+            groups,
+            groups.index - 0.38,
+            groups.index + 0.38,
+            label="group mean",
+            gid="groups",
+            **style,
+        )
         x = x + 0.6 * (np.arange(len(x)) * _GOLDEN % 1 - 0.5)  # spreads a group's subjects evenly
+    else:
+        is_known = np.isfinite(x + means)
+        ax.plot(*_trend(x[is_known], means[is_known]), label="trend", gid="trend", **style)
     marks.zero_line(ax)
     marks.whiskers(ax, x, interval(draws, prob), _LOOK, prob, alpha=0.25)
     marks.points(ax, x, means, _LOOK, "subject's posterior mean", joined=False)
+
+
+def _trend(x: Array, y: Array) -> tuple[Array, Array]:
+    """Return points of a local straight line, weighted as in loess by the nearest subjects."""
+    grid = np.unique(np.quantile(x, np.linspace(0.02, 0.98, 30)))
+    distances = np.abs(x - grid[:, None])
+    reach = np.quantile(distances, _SPAN, axis=1, keepdims=True).clip(1e-3 * np.ptp(x))
+    weights = (1 - (distances / reach).clip(max=1) ** 3) ** 3 + 1e-6
+    lines = (np.polyfit(x - at, y, 1, w=np.sqrt(w)) for at, w in zip(grid, weights, strict=True))
+    return grid, np.array([line[1] for line in lines])

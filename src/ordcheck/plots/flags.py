@@ -37,6 +37,8 @@ def flagged_cells(means: xr.Dataset, report: Verdict) -> xr.DataArray:
             places = []
         if places:
             found = _same_way(means, list(records.categories), row.cutpoint, row.gap)
+            if getattr(row, "other_cutpoint", None) in records.categories:
+                found |= _same_way(means, list(records.categories), row.other_cutpoint, -row.gap)
             for place in places:
                 found = found & place
             cells = cells | found
@@ -69,4 +71,4 @@ def _same_way(means: xr.Dataset, categories: list[Any], cutpoint: Any, gap: floa
     if "category" in means.coords:
         below, above = (means["category"] == label for label in categories[k : k + 2])
         return (below & (agreement > 0)) | (above & (agreement < 0))
-    return agreement < 0  # a quantile residual is high where low responses are few
+    return agreement < 0  # a quantile residual or a mean is high where low responses are few

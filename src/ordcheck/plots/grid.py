@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import ceil
 from typing import TYPE_CHECKING, Any
@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MAX_PANELS = 150  # more are slow to lay out, and too small to read
+USUAL_PANELS = 16  # as many as read well on one page
+_PAGE = 10.5  # inches, either way round
+_LEAST_PANEL = 1.0
 _MAX_ACROSS, _MANY_ROWS = 5, 4  # a longer row of panels wraps, unless the rows are many
 _LEAST_WIDTH = 6.0  # inches, which the legend needs
 
@@ -62,6 +65,8 @@ class Grid:
         else:
             bands = 1 if shape[0] > _MANY_ROWS else ceil(shape[1] / _MAX_ACROSS)
             down, across = bands * shape[0], ceil(shape[1] / bands)
+            width = min(width, max((_PAGE - 0.9) / across, 0.8 * width))
+            height = min(height, max((_PAGE - 1.4 - bands * below) / down, _LEAST_PANEL))
             size = max(across * width + 0.9, _LEAST_WIDTH), down * height + 1.4 + bands * below
             figure = ax or new_figure(size[0], size[1] + 0.3 * height * (down == 1))
             grid = cls(*_fold(figure, shape, down, across), figure)
@@ -74,6 +79,13 @@ class Grid:
         if self.places is None:
             return self.axes.flat[0].bbox.width / self.figure.dpi
         return (_inches(self.figure)[0] - 0.9 * zoom()) / self.places.shape[1] * 0.92
+
+    @property
+    def panel_height(self) -> float:
+        """About how tall a panel is, in inches."""
+        if self.places is None:
+            return self.axes.flat[0].bbox.height / self.figure.dpi * 0.85
+        return (_inches(self.figure)[1] - 1.5 * zoom()) / self.places.shape[0] * 0.85
 
     def fitted(self, text: str) -> str:
         """Wrap a label to a panel's width."""
@@ -140,12 +152,10 @@ class Grid:
 
     def finish(self, note: str = "") -> Array:
         """Add one legend of all that has a label, under a note, and return the panels."""
-        entries: dict[str, Any] = {}
-        for ax in self.axes.flat:
-            handles, labels = ax.get_legend_handles_labels()
-            entries |= dict(zip(labels, handles, strict=True))
-        labels = sorted(entries, key=lambda label: (":" not in label, label.partition(":")[0]))
-        handles, size = [entries[label] for label in labels], 0.88 * font_size("legend.fontsize")
+        (handles, labels), size = (
+            legend_entries(self.axes.flat),
+            0.88 * font_size("legend.fontsize"),
+        )
         if self.places is None:
             legend = self.axes.flat[0].legend(handles, labels, fontsize=0.8 * size)
         else:
@@ -168,6 +178,17 @@ class Grid:
         for text in [*legend.get_texts(), legend.get_title()]:
             text.set(**LITERAL)
         return self.axes
+
+
+def legend_entries(axes: Iterable[Axes]) -> tuple[list[Any], list[str]]:
+    """Return one handle for each label in some panels, grouped by level or model."""
+    entries: dict[str, Any] = {}
+    for ax in axes:
+        handles, labels = ax.get_legend_handles_labels()
+        entries |= dict(zip(labels, handles, strict=True))
+    owners = [label.rpartition(": ")[0] for label in entries]
+    labels = sorted(entries, key=lambda x: (": " not in x, owners.index(x.rpartition(": ")[0])))
+    return [entries[label] for label in labels], labels
 
 
 def _same_range(axes: Array, name: str) -> None:

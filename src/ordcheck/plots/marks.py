@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ordcheck._typing import Array
-from ordcheck.plots.style import Look, font_size, ink
+from ordcheck.plots.style import Look, ink
 from ordcheck.plots.text import percent
 
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 SUPPORT_HEIGHT = 0.09  # of a panel
 DASHES: dict[str, Any] = {"linestyle": "", "marker": "_", "markersize": 9, "markeredgewidth": 1.5}
-_DRAWS_SHOWN = 20  # enough to show their spread, and few enough to follow each
+DRAWS_SHOWN = 20  # enough to show their spread, and few enough to follow each
 _MANY_POINTS = 15  # beyond this, markers of the usual size would touch
 
 
@@ -37,6 +37,7 @@ def shading(look: Look, what: str) -> dict[str, Any]:
         "linewidth": 0.7,
         "linestyle": look.dash,
         "label": f"{look.name}: {what}",
+        "hatch": look.hatch or None,
         "gid": "band",
     }
 
@@ -81,10 +82,10 @@ def _marker(x: Array, look: Look) -> dict[str, Any]:
     return {"marker": look.marker, "markersize": _size(x), "markeredgewidth": 0.8}
 
 
-def some_draws(ax: Axes, x: Array, y: Array, look: Look) -> None:
+def some_draws(ax: Axes, x: Array, y: Array, look: Look, count: int = DRAWS_SHOWN) -> None:
     """Draw evenly spaced rows of (draw, point) as thin lines."""
     x, y = np.broadcast_arrays(x, y)
-    rows = np.unique(np.linspace(0, len(y) - 1, _DRAWS_SHOWN).astype(int))
+    rows = np.unique(np.linspace(0, len(y) - 1, count).astype(int))
     one_line = [np.column_stack([v[rows], np.full(len(rows), np.nan)]).ravel() for v in (x, y)]
     thin = {"linestyle": "-", "linewidth": 0.5, "alpha": 0.4, "gid": "draws"}
     curve(ax, one_line[0], one_line[1], look, "single posterior draws", **thin)
@@ -109,15 +110,15 @@ def hollow(ax: Axes, x: Array, y: Array, where: Array, look: Look) -> None:
         ax.plot([], [], "o", color=ink(), markersize=4, label="hollow if sparse", **face)
 
 
-def rings(ax: Axes, x: Array, y: Array, where: Array, label: str) -> None:
-    """Ring the points that lie outside a band."""
+def rings(ax: Axes, x: Array, y: Array, where: Array, label: str, colour: Any, grow: int) -> None:
+    """Ring the points that lie outside a band; a wider ring fits around a narrower one."""
     if where.any():
         ring: dict[str, Any] = {
-            "markersize": _size(x) + 5.5,
+            "markersize": _size(x) + 5.5 + 4 * grow,
             "markeredgewidth": 1.1,
             "fillstyle": "none",
         }
-        ax.plot(x[where], y[where], "o", color=ink(), zorder=4, label=label, gid="outside", **ring)
+        ax.plot(x[where], y[where], "o", color=colour, zorder=4, label=label, gid="outside", **ring)
 
 
 def pointers(ax: Axes, x: Array, where: Array, label: str) -> None:
@@ -125,7 +126,8 @@ def pointers(ax: Axes, x: Array, where: Array, label: str) -> None:
     if not where.any():
         return
     first, after = np.flatnonzero(np.diff(np.pad(where, 1))).reshape(-1, 2).T
-    frame, margin = ax.get_xaxis_transform(), 0.03 * np.ptp(x) or 0.01
+    frame, nearest = ax.get_xaxis_transform(), np.diff(x).min(initial=np.inf, where=np.diff(x) > 0)
+    margin = min(0.03 * np.ptp(x), nearest / 2) or 0.01
     for low, high in zip(x[first], x[after - 1], strict=True):
         ax.axvspan(low - margin, high + margin, color=ink(), lw=0, alpha=0.08, zorder=0.9)
     middle, top = (x[first] + x[after - 1]) / 2, np.full(len(first), 0.96)
@@ -138,27 +140,3 @@ def support(ax: Axes, x: Array, counts: Array, most: float, colour: Any) -> None
     ax.vlines(x, 0, heights, colors=colour, lw=2, alpha=0.45, transform=frame, gid="support")
     label = f"records (tallest bar {most:.0f})"
     ax.plot([], [], "|", color=ink(), alpha=0.45, ms=8, markeredgewidth=2, label=label)
-
-
-def numbers(ax: Axes, x: Array, counts: Array, most: int, label: str) -> None:
-    """Write counts along the foot of a panel, for at most so many evenly spread points."""
-    frame, known = ax.get_xaxis_transform(), np.flatnonzero(np.isfinite(x))
-    ax.margins(x=0.08)  # room for the outermost numbers
-    free_from, spacing = -np.inf, np.ptp(x[known]) / most
-    for i in known:
-        if x[i] >= free_from:
-            font = {"fontsize": 0.72 * font_size(), "color": ink(), "alpha": 0.75}
-            ax.text(
-                x[i],
-                0.015,
-                f"{counts[i]}",
-                ha="center",
-                va="bottom",
-                transform=frame,
-                gid="on_study",
-                **font,
-            )
-            free_from = x[i] + spacing
-    ax.plot(
-        [], [], linestyle="", marker="$n$", color=ink(), alpha=0.75, markeredgewidth=0, label=label
-    )

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import cycle
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 
@@ -20,6 +23,7 @@ class Look:
     """What it knows of the subject, unless it is a population average."""
     fill: float = 0.2
     """The opacity of its bands."""
+    hatch: str = ""
 
 
 LOOKS = {
@@ -28,7 +32,20 @@ LOOKS = {
     "on_study": Look("on study", "#D55E00", "s", "--"),
     "sequential": Look("sequential", "#009E73", "D", "-.", "one step ahead"),
     "held_out": Look("held-out", "#CC79A7", "^", ":", "given the others"),
+    "typical": Look("typical subject", "#56B4E9", "v", ":", "at median effects"),
 }
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+_MARKERS, _DASHES = "osD^vP", ("-", "--", "-.", ":")
+
+
+def looks_of_groups(names: Sequence[str], is_ordered: bool = False) -> list[Look]:
+    """Return a look for each model or group; those in order, like doses, run from dark to light."""
+    from matplotlib import colormaps, colors
+
+    ramp = [colors.to_hex(x) for x in colormaps["viridis"](np.linspace(0, 0.8, len(names)))]
+    palette = ramp if (is_ordered and len(names) > 2) or len(names) > len(_COLOURS) else _COLOURS
+    styles = zip(names, palette, cycle(_MARKERS), cycle(_DASHES))
+    return [Look(*style, fill=0.13) for style in styles]
 
 
 def distorted_levels(result: xr.Dataset) -> list[str]:

@@ -65,6 +65,11 @@ def value_label(value: Any) -> str:
     return show(value)
 
 
+def mean_label(result: xr.Dataset) -> str:
+    """Name the mean of a response's codes."""
+    return f"mean {result.attrs['response']}, coded 0 to {result.attrs['top_code']}"
+
+
 def cell_ends(result: xr.Dataset, dim: str) -> tuple[Any, Any]:
     """Return the lowest and highest value of each cell along a dim."""
     lower, upper = (result.coords.get(f"{dim}_{end}", result[dim]) for end in ("lower", "upper"))

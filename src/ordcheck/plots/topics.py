@@ -8,11 +8,10 @@ from functools import partial
 from math import prod
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ordcheck._typing import Seed
+from ordcheck._typing import Array, Seed
 from ordcheck.checks.variables import tested_bins
 from ordcheck.checks.verdict import Verdict, describe_causes, name_test
 from ordcheck.diagnostics.analysis import Options
@@ -20,8 +19,8 @@ from ordcheck.diagnostics.calibration import calibration
 from ordcheck.diagnostics.dependence import serial_dependence
 from ordcheck.diagnostics.effects import effect_residuals
 from ordcheck.diagnostics.residual_summary import residual_summary
-from ordcheck.plots.axis import Axis
 from ordcheck.plots.calibration import plot_calibration
+from ordcheck.plots.cell_means import with_others
 from ordcheck.plots.dependence import plot_dependence
 from ordcheck.plots.effects import plot_effects
 from ordcheck.plots.residuals import plot_residuals
@@ -29,13 +28,8 @@ from ordcheck.plots.text import cell_ends
 from ordcheck.plots.transitions import plot_transitions
 
 _MOST_TOPICS = 4  # a page without findings shows the four usual plots
-_MOST_CUTPOINTS = 5  # as many as fit across the page
-_MOST_GROUPS = 4  # rows of panels
+_PANELS = 2  # as many as fit beside a topic's text
 _BAND = 0.95  # like the other plots' bands
-_FAINT = (
-    "Drawn effects mostly repeat their assumed distribution, so the test sees more than this plot."
-)
-_PANEL_HEIGHT, _MARGINS = 1.55, 1.25  # inches
 
 
 @dataclass(frozen=True)
@@ -58,18 +52,25 @@ class Topic:
 class Picture:
     """A plot that is computed, and waits for a place on the page."""
 
-    draw: Callable[..., Any]
-    height: float
-    remark: str = ""
+    plot: Callable[..., Array]
+    n_panels: int
+
+    def draw(self, ax: Any = None) -> Array:
+        """Draw it with no mark but that of its own finding, and return the panels."""
+        axes = self.plot(ax=ax)
+        for line in [x for one in axes.flat for x in one.lines if x.get_gid() == "outside"]:
+            line.remove()
+        return axes
 
 
 def topics_of(report: Verdict) -> list[Topic]:
     """Return the causes in order, and then other plots while there are few."""
     table, topics = report.table[report.table["decides"]], []
     described = describe_causes(report)
-    for cause, (title, *lines) in zip(report.causes.itertuples(), described, strict=True):
+    for cause, (title, *lines, _) in zip(report.causes.itertuples(), described, strict=True):
         is_lead = (table["check"] == cause.check) & (table["variable"] == cause.variable)
-        topics.append(Topic(next(table[is_lead].itertuples()), title, lines))
+        lead = next(table[is_lead].itertuples())
+        topics.append(Topic(lead, title, [*lines, f"Test: {name_test(lead)}."]))
     shown = {topic.plot for topic in topics}
     others = [x for x in _each_plot(table, report.fit.records.time) if x.plot not in shown]
     return [*topics, *others][:_MOST_TOPICS]
@@ -79,7 +80,7 @@ def _each_plot(table: pd.DataFrame, time: str | None) -> list[Topic]:
     """Return each plot with its strongest test: those flagged, the usual ones, and the rest."""
     strongest: dict[tuple[str, tuple[str, ...]], Topic] = {}
     for row in table[(table["df"] > 0) & (table["kind"] != "prior")].itertuples():
-        topic = Topic(row, "", [f"{row.finding} Test: {name_test(row)}."])
+        topic = Topic(row, "", [row.finding, f"Test: {name_test(row)}."])
         strongest.setdefault(topic.plot, replace(topic, title=_title(topic)))
     usual = [("residuals", (time,)), ("calibration", ()), ("dependence", ()), ("effects", ())]
     place = {plot: i for i, plot in enumerate(usual)}
@@ -97,56 +98,43 @@ def _title(topic: Topic) -> str:
 
 def picture_of(report: Verdict, topic: Topic, seed: Seed, options: Options) -> Picture | None:
     """Compute the plot of a topic, if it has one."""
-    fit, one_row = report.fit, _PANEL_HEIGHT + _MARGINS
+    fit, (kind, variables), row = report.fit, topic.plot, topic.row
     keywords: dict[str, Any] = {"level": report.level, "random_seed": seed, **options}
-    (kind, variables), row = topic.plot, topic.row
     if kind == "dependence":
         result = serial_dependence(fit, ci_prob=_BAND, **keywords)
-        return Picture(partial(plot_dependence, result), one_row)
+        return Picture(partial(plot_dependence, result), 2)
     if kind == "transitions":
         result = serial_dependence(fit, by=fit.records.time, max_lag=1, ci_prob=_BAND, **keywords)
-        return Picture(partial(plot_transitions, result), one_row)
+        return Picture(partial(plot_transitions, result.sel(change=[row.stratum])), 1)
     if kind == "effects":
         effects = effect_residuals(fit, **options).sel(effect=[row.variable])
-        by = [name for name in fit.covariates if name in effects.coords][:2]
-        height = _MARGINS + 1.2 * _PANEL_HEIGHT
-        return Picture(partial(plot_effects, effects, by), height, _FAINT * row.flagged)
+        return Picture(partial(plot_effects, effects, [], kind="density"), 1)
     # Only this finding is marked, since others may be about other cells.
     own = replace(report, table=report.table.loc[[row.Index]])
     if kind == "calibration":
-        result, remark = _few_cutpoints(calibration(fit, **keywords), row)
-        return Picture(partial(plot_calibration, result, report=own), one_row, remark)
+        result = _with_cited_cutpoints(calibration(fit, **keywords), row, _PANELS)
+        return Picture(partial(plot_calibration, result, report=own), result.sizes["cutpoint"])
     return _residuals(own, variables, row, keywords) if kind == "residuals" else None
 
 
 def _residuals(
     report: Verdict, variables: Sequence[str], row: Any, keywords: dict[str, Any]
 ) -> Picture:
-    """Compute the residuals in a finding's own cells, and keep a few groups with its own."""
-    fit, (along, *groups) = report.fit, variables
+    """Compute the residuals in a finding's own cells; its group gets another if there is room."""
+    fit, (_, *groups) = report.fit, variables
     bins = {name: n for name in variables if (n := tested_bins(fit.records, name))}
-    result, remark = _few_cutpoints(residual_summary(fit, variables, bins=bins, **keywords), row)
+    result = residual_summary(fit, variables, bins=bins, **keywords)
+    result = _with_cited_cutpoints(result, row, 1 if groups else _PANELS)
     for name in groups:
         is_own = cell_ends(result, name)[0].astype(str) == str(row.region[name][0])
-        result = result.isel({name: _with_others([is_own.argmax()], len(is_own), _MOST_GROUPS)})
-    rows = prod(result.sizes[name] for name in groups) if result.sizes["cutpoint"] > 1 else 1
-    below = Axis.of(along, result[along].to_numpy()).room["below"]
-    height = _MARGINS + rows * _PANEL_HEIGHT + below
-    return Picture(partial(plot_residuals, result, report=report), height, remark)
+        room = _PANELS // result.sizes["cutpoint"]
+        result = result.isel({name: with_others([is_own.argmax()], len(is_own), room)})
+    n_panels = prod(result.sizes[name] for name in [*groups, "cutpoint"])
+    return Picture(partial(plot_residuals, result, report=report), n_panels)
 
 
-def _few_cutpoints(result: xr.Dataset, row: Any) -> tuple[xr.Dataset, str]:
-    """Keep a finding's cutpoints and as many more as fit across the page; say if some do not."""
+def _with_cited_cutpoints(result: xr.Dataset, row: Any, count: int) -> xr.Dataset:
+    """Keep a finding's cutpoints, and others up to a count; the outermost show a wrong link."""
     labels = result["cutpoint"].to_numpy().tolist()
     named = [labels.index(x) for x in (row.cutpoint, row.other_cutpoint) if x in labels]
-    kept = _with_others(named, len(labels), _MOST_CUTPOINTS)
-    remark = f"Showing {len(kept)} of {len(labels)} cutpoints." * (len(kept) < len(labels))
-    return result.isel(cutpoint=kept), remark
-
-
-def _with_others(named: list[Any], size: int, count: int) -> list[int]:
-    """Add positions to some, each as far as can be from those so far, up to a count."""
-    kept = list(named) or [size // 2]
-    while len(kept) < min(count, size):
-        kept.append(np.abs(np.arange(size)[:, None] - kept).min(axis=1).argmax())
-    return sorted(kept)
+    return result.isel(cutpoint=with_others(named or [0], len(labels), count))

@@ -16,10 +16,12 @@ from ordcheck.diagnostics import strata
 from ordcheck.diagnostics.analysis import Analysis, Options
 from ordcheck.diagnostics.cell_summary import SPARSE_COUNT
 from ordcheck.diagnostics.dependence import serial_dependence
+from ordcheck.diagnostics.quantities import with_quantities
 from ordcheck.errors import OrdcheckError, require_choice
 from ordcheck.fit import Fit
 from ordcheck.plots import facets, marks
 from ordcheck.plots.axis import Axis
+from ordcheck.plots.counts import Counts, fit_range
 from ordcheck.plots.grid import Grid, require_few_panels
 from ordcheck.plots.inputs import given, is_result, posterior_mean, read_fit, result_of
 from ordcheck.plots.style import caveat, ink, look_of
@@ -38,13 +40,14 @@ def plot_transitions(
     bins: Any = None,
     ci_prob: float | None = None,
     random_seed: Seed = None,
+    log_x: bool = False,
     ax: Any = None,
     **options: Unpack[Options],
 ) -> Array:
     """Plot how responses move from one visit to the next, against whole simulated subjects.
 
     The bands hold point by point, so a correct model leaves some points outside them. A
-    hollow point rests on under five transitions.
+    hollow point rests on under five transitions, whose numbers are at the foot.
 
     Parameters
     ----------
@@ -63,8 +66,8 @@ def plot_transitions(
         A count or edges along x, or those by name.
     ci_prob, random_seed, **options
         As for `serial_dependence`.
-    ax
-        As for `plot_calibration`.
+    log_x, ax
+        As for `plot_residuals`.
 
     Returns
     -------
@@ -93,15 +96,20 @@ def plot_transitions(
         result = result.isel({dim: counts.sum(set(counts.dims) - {dim}) > 0})
 
     down += ["previous"] * (kind == "category") + ["level"] * (result.sizes["level"] > 1)
-    subtitle = caveat(result["level"].item()) if result.sizes["level"] == 1 else ""
-    rows, columns = facets.combinations(result, down), facets.combinations(result, [kind], subtitle)
-    axis = Axis.of(time, result[time].to_numpy())
-    grid = Grid.of(ax, [title for title, _ in rows], [title for title, _ in columns], **axis.room)
+    rows, columns = facets.combinations(result, down), facets.combinations(result, [kind])
+    axis, titles = Axis.along(result, time, log_x), [title for title, _ in columns]
+    if result.sizes["level"] == 1:
+        titles[0] = "\n".join(filter(None, [titles[0], caveat(result["level"].item())]))
+    grid = Grid.of(ax, [title for title, _ in rows], titles, **axis.room)
+    numbers = Counts.of(axis, grid, float(_totals(result, table).max()))
     for one, ((_, row), (_, column)) in zip(grid.axes.flat, product(rows, columns), strict=True):
-        _draw(one, axis, result.isel({"level": 0} | row | column), table)
+        _draw(one, numbers, result.isel({"level": 0} | row | column), table)
         axis.dress(one, grid.panel_width)
-        one.set_ylim(-0.05, 1.05)
-    grid.share(axis.label, "proportion of transitions")
+    for panels, (_, column) in zip(grid.axes.T, columns, strict=True):
+        shown = (result[f"{table}_{x}"].isel(column).data.ravel() for x in ("band", "observed"))
+        fit_range(panels, np.concatenate(list(shown)), numbers)
+    grid.share(x=axis.label)
+    grid.label("y", "proportion of transitions")
     return grid.finish()
 
 
@@ -113,13 +121,20 @@ def _over_time(
     time, size = x or str(fit.records.time), len(fit.records.categories)
     names = as_names([time, *as_names(by)])
     by_name = dict(bins) if isinstance(bins, Mapping) else {time: bins}
-    groups = strata.stratify(fit.records, names, by_name)[1:]
+    groups = strata.stratify(with_quantities(fit, names).records, names, by_name)[1:]
     require_few_panels((3 if kind == "change" else size**2) * math.prod(map(len, groups)))
     levels = Analysis.of(fit, {}).grouped_by(names).level_names(level, ["marginal"])
     return {"by": names, "bins": by_name, "level": levels, "max_lag": 1}
 
 
-def _draw(ax: Any, axis: Axis, cells: xr.Dataset, table: str) -> None:
+def _totals(result: xr.Dataset, table: str) -> xr.DataArray:
+    """Return the numbers of transitions that the shares are of."""
+    counts = result["transition_count"]
+    return counts.sum("previous") if table == "change" else counts
+
+
+def _draw(ax: Any, numbers: Counts, cells: xr.Dataset, table: str) -> None:
+    axis = numbers.axis
     look, box = look_of(cells["level"].item(), cells), 0.6 * bool(axis.ticks)
     what = f"{percent(cells.attrs['ci_prob'])} predictive band, pointwise"
     predicted = posterior_mean(cells[f"{table}_predicted"]).to_numpy()
@@ -127,8 +142,9 @@ def _draw(ax: Any, axis: Axis, cells: xr.Dataset, table: str) -> None:
     marks.curve(ax, axis.x, predicted, look, "predicted", **(marks.DASHES if box else {}))
     observed = cells[f"{table}_observed"].to_numpy()
     marks.observations(ax, axis.x, observed, joined=not box)
-    counts = cells["transition_count"]
-    is_sparse = (counts.sum("previous") if table == "change" else counts).to_numpy() < SPARSE_COUNT
+    totals = _totals(cells, table).to_numpy()
+    numbers.write(ax, totals, "transitions, at the foot", "n_records")
+    is_sparse = totals < SPARSE_COUNT
     marks.hollow(
         ax,
         axis.x,

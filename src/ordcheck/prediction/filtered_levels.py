@@ -75,7 +75,7 @@ class HeldOutLevel(_FilteredLevel):
     """Predicts each record from all of its subject's others."""
 
     def __init__(self, fit: Fit, population: Population, tolerance: float) -> None:
-        population = _with_evidence(fit, population, ())
+        population = with_evidence(fit, population, ())
         super().__init__(fit, population, tolerance, Target.HELD_OUT)
         self.units: Array | None = fit.records.subject
         self._simulator = Simulator(population, fit.records)
@@ -90,7 +90,7 @@ class MarkovMarginalLevel(_FilteredLevel):
     """Averages each record over the effects and over all the histories that could precede it."""
 
     def __init__(self, fit: Fit, population: Population, tolerance: float) -> None:
-        population = _with_evidence(fit, population, (ONE,))
+        population = with_evidence(fit, population, (ONE,))
         super().__init__(fit, population, tolerance, Target.MARGINAL)
         self.units: Array | None = fit.records.subject
         self._simulator = Simulator(population, fit.records)
@@ -105,7 +105,7 @@ class OnStudyLevel(_FilteredLevel):
 
     def __init__(self, fit: Fit, population: Population, tolerance: float) -> None:
         assert fit.dropout
-        population = _with_evidence(fit, population, fit.dropout.staying)
+        population = with_evidence(fit, population, fit.dropout.staying)
         super().__init__(fit, population, tolerance, Target.ON_STUDY)
         self.units: Array | None = fit.records.subject
         self._simulator = SimulatorWithDropout(population, fit.records, self._filter)
@@ -116,7 +116,18 @@ class OnStudyLevel(_FilteredLevel):
         return replace(observed, y=relay.responses, relay=relay)
 
 
-def _with_evidence(fit: Fit, population: Population, evidence: tuple[Expr, ...]) -> Population:
+class ForecastLevel(_FilteredLevel):
+    """Predicts each record from those of its subject's earlier responses that are given."""
+
+    def __init__(self, fit: Fit, is_given: Array, tolerance: float) -> None:
+        assert fit.population
+        y, categories = fit.records.y, range(len(fit.records.categories))
+        evidence = tuple(data(~is_given | (y == k)) for k in categories)
+        population = with_evidence(fit, fit.population, evidence)
+        super().__init__(fit, population, tolerance, Target.SEQUENTIAL)
+
+
+def with_evidence(fit: Fit, population: Population, evidence: tuple[Expr, ...]) -> Population:
     """Return a population for levels that are not given the observed history."""
     return (
         fit.markov.in_every_state(evidence)

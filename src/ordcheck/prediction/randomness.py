@@ -12,7 +12,7 @@ from ordcheck._typing import Array, Seed
 from ordcheck.fit import Fit
 from ordcheck.model.draws import Block
 
-QUANTILES, RESPONSES, EFFECTS, NODES = range(4)
+QUANTILES, RESPONSES, EFFECTS, NODES, LEAVING = range(5)
 """What a stream of random numbers is for."""
 
 

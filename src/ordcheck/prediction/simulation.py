@@ -41,7 +41,7 @@ class Simulator:
 
     def responses(self, block: Block, random: Randomness) -> Array:
         """Return simulated categories, (draw, record)."""
-        latents, numbers = self._latents(block, random), random.per_record(block, RESPONSES)
+        latents, numbers = self.latents(block, random), random.per_record(block, RESPONSES)
         y = np.empty(numbers.shape, int)
         for panel in self._panels:
             for batch in self._evaluator.batch(block, panel).split(1):
@@ -53,7 +53,7 @@ class Simulator:
                 _respond(batch, batch.at(own), numbers, y)
         return y
 
-    def _latents(self, block: Block, random: Randomness) -> list[Array]:
+    def latents(self, block: Block, random: Randomness) -> list[Array]:
         """Return each latent variable, (draw, record)."""
         generators, n_states = random.generators(block, EFFECTS), self._population.n_states
         latents = []

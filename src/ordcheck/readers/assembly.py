@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
+import pandas as pd
+
 from ordcheck._typing import Array, Names, as_names
 from ordcheck.errors import OrdcheckError
 from ordcheck.fit import Fit
@@ -20,6 +22,7 @@ from ordcheck.readers.history.own_hazard import hazard_inputs
 from ordcheck.readers.infer import roles
 from ordcheck.readers.infer.columns import SourceFinder
 from ordcheck.readers.infer.names import names_fixed_levels
+from ordcheck.readers.new_records import unanswered_rows
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,8 @@ class Stated:
     """The columns that a formula names, which leaves no doubt that it uses just those."""
     terms: Sequence[Derived] = ()
     """The columns that the formula computes from them."""
+    table: pd.DataFrame | None = None
+    """The user's own, with any rows that have no response."""
 
 
 def with_design(fit: Fit, stated: Stated) -> Fit:
@@ -81,6 +86,8 @@ def with_design(fit: Fit, stated: Stated) -> Fit:
         stated=frozenset(keyword for keyword, value in given.items() if value is not None),
     )
     fit = replace(fit, records=replace(records, table=design.labelled(table)), design=design)
+    quantities = {name: x for name, x in fit.quantities.items() if name not in table}
+    fit = replace(fit, unanswered=unanswered_rows(design, stated.table), quantities=quantities)
     return with_markov(with_dropout(fit), fit.population, {found: found for found in inputs})
 
 

@@ -126,6 +126,7 @@ def from_bambi(
     fit = replace(
         fit,
         records=records,
+        quantities={},
         rebuild=partial(with_new_records, complete_in=list(_formula_columns(model)) * model.dropna),
         draws=replace(fit.draws, posterior=posterior),
         integrated=tuple(name.removesuffix("_offset") for name in fit.integrated),
@@ -137,9 +138,8 @@ def from_bambi(
         [term.name, *getattr(term.term, "var_names", ())], [records.subjects.name]
     )
     columns = [name for name in records.table if name in named]
-    return with_design(
-        fit, Stated(covariates, lagged, dropout, columns, term_columns(model, records.table))
-    )
+    terms = term_columns(model, records.table)
+    return with_design(fit, Stated(covariates, lagged, dropout, columns, terms, table))
 
 
 def _table(model: Any, data: pd.DataFrame | None) -> pd.DataFrame:

@@ -31,7 +31,12 @@ from ordcheck.readers.formula_effects import MvNormal, Normal, Quantity
 from ordcheck.readers.formula_names import FormulaNames
 from ordcheck.readers.history.dropout import require_dropout_keyword, with_dropout
 from ordcheck.readers.history.markov import with_markov
-from ordcheck.readers.new_records import ADD_TO_NEW_TABLE, UNSEEN_SUBJECTS, with_items
+from ordcheck.readers.new_records import (
+    ADD_TO_NEW_TABLE,
+    UNSEEN_SUBJECTS,
+    unanswered_rows,
+    with_items,
+)
 
 _SIGN_DRAWS = 16  # a log SD that is mistaken for an SD may be negative at only some draws
 
@@ -132,7 +137,7 @@ def from_arviz(
     assert fit.population
     named = {getattr(node, "name", None) for node in expr.walk(fit.population.expressions)}
     columns = [name for name in fit.records.table if name in named]
-    return with_design(fit, Stated(covariates, lagged, dropout, columns))
+    return with_design(fit, Stated(covariates, lagged, dropout, columns, table=table))
 
 
 @dataclass(frozen=True)
@@ -216,6 +221,7 @@ def _with_new_records(model: _Model, origin: Fit, data: pd.DataFrame) -> Fit:
     records = with_items(design, fit.records, (found.values for found in inputs.values()))
     records = replace(records, table=design.labelled(records.table))
     fit = replace(fit, records=records, design=design, refusals={**origin.refusals, **fit.refusals})
+    fit = replace(fit, unanswered=unanswered_rows(design, table))
     return with_markov(with_dropout(fit), fit.population, inputs)
 
 

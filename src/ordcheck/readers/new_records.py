@@ -13,6 +13,7 @@ from ordcheck.fit import Fit
 from ordcheck.model import expressions as expr
 from ordcheck.model.design import Design, Input
 from ordcheck.model.partitions import codes, count, rank_within
+from ordcheck.model.population import Population
 from ordcheck.model.records import Records, occasions_are_unbroken
 from ordcheck.readers import tables
 from ordcheck.readers.history.dropout import with_dropout
@@ -38,24 +39,47 @@ def with_new_records(fit: Fit, data: pd.DataFrame, complete_in: Sequence[str] = 
         tables.with_time_like(tables.as_table(data), fit.records),
         complete_in,
     )
-    _require_same_constants(fit.design, records.table)
-    records, values = _made_inputs(fit, records)
-    template = replace(fit.population, occasion=_occasions(fit.design, records))
+    records, values = plain_inputs(fit.design, records)
+    for found in filter(lambda found: found.is_lagged, fit.design.inputs):
+        values[found] = _lagged_input(found, fit.records, records, values)
+    template = replace(fit.population, occasion=occasions(fit.design, records))
+    new = at_records(fit, records, template, values)
+    unseen = {"conditional": UNSEEN_SUBJECTS} if template.latents else {}
+    unanswered = unanswered_rows(fit.design, data)
+    new = replace(new, refusals=dict(fit.refusals) | unseen, unanswered=unanswered)
+    return with_markov(with_dropout(new), template, with_own_values(values))
+
+
+def at_records(
+    fit: Fit, records: Records, template: Population, values: Mapping[Input, Array]
+) -> Fit:
+    """Return the fit of other records, with their inputs put into a population's formula."""
     population = template.substitute(
         {x.leaf: expr.with_values(x.leaf, v) for x, v in values.items() if x.leaf}
     )
-    unseen = {"conditional": UNSEEN_SUBJECTS} if population.latents else {}
-    new = replace(
+    return replace(
         fit,
         records=replace(records, table=fit.design.labelled(records.table)),
-        fitted=None if unseen else population.formula,
+        fitted=None if population.latents else population.formula,
         population=population,
-        refusals=dict(fit.refusals) | unseen,
+        dropout=None,
         effects=(),
+        unanswered=None,
+        quantities={},
         origin=fit,
     )
-    inputs = {found: replace(found, values=x) for found, x in values.items()}
-    return with_markov(with_dropout(new), template, inputs)
+
+
+def unanswered_rows(design: Design, data: pd.DataFrame | None) -> pd.DataFrame | None:
+    """Return the rows of a table that have no response."""
+    table = pd.DataFrame() if data is None else tables.as_table(data)
+    response = next((name for name in design.response_columns if name in table), None)
+    return None if response is None else table[table[response].isna()]
+
+
+def with_own_values(values: Mapping[Input, Array]) -> dict[Input, Input]:
+    """Return each input as it is at other records."""
+    return {found: replace(found, values=x) for found, x in values.items()}
 
 
 def with_items(design: Design, records: Records, inputs: Iterable[Array]) -> Records:
@@ -69,7 +93,7 @@ def _read_records(
     old: Records, design: Design, data: pd.DataFrame, complete_in: Sequence[str]
 ) -> Records:
     response = _first_present(design.response_columns, data, "response")
-    y = tables.encode_response(data[response], _response_values(old, data[response]), is_new=True)
+    y = response_codes(old, data[response])
     y = np.where(data.filter(complete_in).notna().all(axis=1), y, -1)
     table = data[y >= 0]
     if design.subject_columns:
@@ -88,6 +112,11 @@ def _first_present(names: tuple[str, ...], data: pd.DataFrame, role: str) -> str
     raise OrdcheckError(f"The new table needs the {role}, in a column named {listing(names)}.")
 
 
+def response_codes(old: Records, column: pd.Series) -> Array:
+    """Return the codes of a new table's responses, -1 where one is missing."""
+    return tables.encode_response(column, _response_values(old, column), is_new=True)
+
+
 def _response_values(old: Records, column: pd.Series) -> pd.Index:
     """Return the values that stand for the categories, as in the original table if it had them."""
     size = len(old.categories)
@@ -102,22 +131,28 @@ def _response_values(old: Records, column: pd.Series) -> pd.Index:
     return pd.Index([seen.get(k, f"(code {k}, never seen)") for k in range(size)])
 
 
-def _made_inputs(fit: Fit, records: Records) -> tuple[Records, dict[Input, Array]]:
-    """Return the records with their items, and every input made from them."""
-    make, design = InputMaker(records), fit.design
+def plain_inputs(design: Design, records: Records) -> tuple[Records, dict[Input, Array]]:
+    """Return the records with their items, and the inputs that are not made from responses."""
+    _require_same_constants(design, records.table)
+    make = InputMaker(records)
     values = {found: make(found) for found in design.inputs if not found.is_lagged}
-    records = with_items(design, records, values.values())
-    for found in filter(lambda found: found.is_lagged, design.inputs):
-        try:
-            values[found] = make(found)
-        except OrdcheckError:
-            values[found] = _from_responses(found, records, values)
-            if np.isnan(values[found]).any() or _has_new_gaps(fit.records, records):
-                raise
-    return records, values
+    return with_items(design, records, values.values()), values
 
 
-def _from_responses(found: Input, records: Records, values: Mapping[Input, Array]) -> Array:
+def _lagged_input(
+    found: Input, fitted: Records, records: Records, values: Mapping[Input, Array]
+) -> Array:
+    """Take a lagged input from its column, or else make it from the responses."""
+    try:
+        return InputMaker(records)(found)
+    except OrdcheckError:
+        made = from_responses(found, records, values)
+        if np.isnan(made).any() or has_new_gaps(fitted, records):
+            raise
+        return made
+
+
+def from_responses(found: Input, records: Records, values: Mapping[Input, Array]) -> Array:
     """Make a lagged input that no column supplies; NaN where that cannot be done."""
     if found.function is None:
         return np.full(len(records), np.nan)
@@ -126,13 +161,14 @@ def _from_responses(found: Input, records: Records, values: Mapping[Input, Array
     return np.where(records.previous < 0, found.start, made)
 
 
-def _has_new_gaps(fitted: Records, new: Records) -> bool:
+def has_new_gaps(fitted: Records, new: Records) -> bool:
     """Tell whether the gaps between visits have changed from one value, which hid any fading."""
     usual = fitted.gaps[0]
     return np.allclose(fitted.gaps, usual) and not np.allclose(new.gaps, usual)
 
 
-def _occasions(design: Design, records: Records) -> Array | None:
+def occasions(design: Design, records: Records) -> Array | None:
+    """Return new records' occasions, numbered within each subject."""
     if design.occasion is None:
         return None
     occasion = rank_within(records.subject, InputMaker(records)(design.occasion))

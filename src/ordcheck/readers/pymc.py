@@ -88,4 +88,4 @@ def from_pymc(
         categories=categories,
         dropout=dropout,
     )
-    return with_design(fit, Stated(covariates, lagged, dropout))
+    return with_design(fit, Stated(covariates, lagged, dropout, table=data))

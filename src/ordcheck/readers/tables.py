@@ -135,7 +135,7 @@ def with_time(records: Records, time: str | None, n_rows: int) -> Records:
     records = replace(records, n_dropped=n_rows - len(records))
     if time is None:
         return records
-    column, times = _read_time(records.column(time, "time= names"))
+    column, times = read_time(records.column(time, "time= names"))
     if not np.isfinite(times).all():
         raise OrdcheckError(
             f"The time {time!r} is infinite in rows {listing(records.obs[~np.isfinite(times)])}."
@@ -153,7 +153,7 @@ def with_time_like(table: pd.DataFrame, fitted: Records) -> pd.DataFrame:
     return table.assign(**{fitted.time: pd.Categorical(column, levels, ordered=True)})
 
 
-def _read_time(column: pd.Series) -> tuple[pd.Series, Array]:
+def read_time(column: pd.Series) -> tuple[pd.Series, Array]:
     """Return the column in a type that sorts by time, and as numbers (days, for dates)."""
     require_complete(column, "time")
     levels = ordered_levels(column)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -44,10 +45,16 @@ def column_symbol(column: pd.Series) -> Symbol:
     require_complete(column, "column")
     if column.dtype.kind in "iuf":
         node, dtype = expr.data(column, column.name), column.to_numpy().dtype
-        return Symbol((node,), lambda x: _labelled(x.astype(dtype)), lambda: _array_of([node]))
+        return Symbol((node,), partial(_in_own_type, dtype), lambda: _array_of([node]))
     codes, levels = pd.factorize(column, sort=True)
     values = np.asarray(levels)
     return Symbol((expr.data(codes, column.name),), lambda x: _labelled(values[x.astype(int)]))
+
+
+def _in_own_type(dtype: np.dtype, values: Array) -> xr.DataArray:
+    """Keep a column of integers as it was, unless a prediction asks for values between them."""
+    cast = values.astype(dtype)
+    return _labelled(cast if dtype.kind == "f" or (cast == values).all() else values)
 
 
 def variable_symbol(variable: xr.DataArray) -> Symbol:

@@ -136,6 +136,22 @@ class TabulatedResiduals:
 
 
 @dataclass(frozen=True)
+class RecodedResiduals:
+    """The residuals of another scale, with its code for each of the response's."""
+
+    residuals: Residuals
+    codes: Array
+
+    def of(self, y: ArrayLike) -> Array:
+        """Return the residuals of some responses."""
+        return self.residuals.of(self.codes[np.asarray(y)])
+
+    def own_covariance(self, weights: CellWeights) -> Array:
+        """Return that on the other scale."""
+        return self.residuals.own_covariance(weights)
+
+
+@dataclass(frozen=True)
 class CellWeights:
     """A sum for each column and cell; a record has weight in few cells."""
 

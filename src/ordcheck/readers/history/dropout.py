@@ -64,7 +64,7 @@ def with_dropout(fit: Fit) -> Fit:
 
 
 def _estimated(fit: Fit) -> Dropout | None:
-    records, groups = fit.records, _groups(fit)
+    records, groups = fit.records, hazard_groups(fit)
     follow_up = FollowUp.of(records, list(groups.values()))
     if not follow_up.left.any():
         return None
@@ -82,7 +82,7 @@ def _other_causes(fit: Fit, dropout: Dropout) -> tuple[str, ...]:
         return design.events
     known = {design.time, *design.subject_columns, *design.covariates}
     reads_more = not all(_is_made_from(found, known) for found in design.hazard_inputs)
-    follow_up = FollowUp.of(records, list(_groups(fit).values()))
+    follow_up = FollowUp.of(records, list(hazard_groups(fit).values()))
     has_other_leavers = (follow_up.left[follow_up.visit] & ~dropout.left).any()
     suspects = design.endpoints if reads_more else design.events * bool(has_other_leavers)
     return tuple(name for name in suspects if name != dropout.variable)
@@ -97,7 +97,7 @@ def _is_made_from(part: Input | Column | None, known: set[str | None]) -> bool:
     return any(known.issuperset(source.columns) for source in part.sources)
 
 
-def _groups(fit: Fit) -> dict[str, Array]:
+def hazard_groups(fit: Fit) -> dict[str, Array]:
     """Return codes for the model's covariates of a few values that are not made from responses."""
     table, design = fit.records.table, fit.design
     left_out = {*design.lagged, *lagged_columns(design.inputs), design.item}

@@ -128,6 +128,7 @@ def estimate_dropout(
         hazards=_mean_hazards(records, 1 - by_visit[visit], is_early[visit], list(groups)[:1]),
         is_informative=is_certain or _depends_on_responses(model, fitted, hazard),
         absorbing=tuple(absorbing),
+        planned_end=was_planned[visit],
     )
 
 

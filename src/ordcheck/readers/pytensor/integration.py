@@ -17,6 +17,7 @@ from ordcheck.readers.pytensor.effects import NoPopulationError, subject_effects
 from ordcheck.readers.pytensor.endpoints import Leaving, may_end_follow_up, sharing_effects
 from ordcheck.readers.pytensor.groupings import Structure
 from ordcheck.readers.pytensor.population import read_population
+from ordcheck.readers.pytensor.quantities import read_quantities
 from ordcheck.readers.pytensor.response import Response, read_response
 from ordcheck.readers.pytensor.trace import draws_behind, require_stored
 from ordcheck.readers.pytensor.verification import require_same_population
@@ -48,6 +49,7 @@ def with_population(
         population=replace(built.population, evidence=()),
         design=Design(hazard=hazard, endpoints=tuple(endpoints), events=tuple(events)),
         effects=tuple(built.standardised_effects()),
+        quantities=read_quantities(structure, response, built),
         integrated=tuple(integrated),
         held=held,
         crossed=tuple(g.variable for g in groupings if g and structure.is_hierarchical(g)),

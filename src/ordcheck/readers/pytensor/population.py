@@ -51,6 +51,16 @@ class ModelPopulation:
     drawn: dict[Expr, Expr]
     """What replaced each fitted effect."""
 
+    def of_new_subject(self, root: Expr) -> Expr:
+        """Return an expression of the fitted effects with their latent variables in their place."""
+        variables = {variable.name: variable for variable in self.variables}
+        looked_up = {
+            node: variables[str(node.source)].respell(node)
+            for node in expr.walk([root])
+            if isinstance(node, Parameter) and node.source in variables and node.index is not None
+        }
+        return expr.substitute(expr.substitute([root], looked_up), self.drawn)[0]
+
     def standardised_effects(self) -> list[Effect]:
         """Return the fitted subjects' effects; each occasion's counts as one of its own."""
         occasion, found = self.population.occasion, []

@@ -1,0 +1,86 @@
+"""What trials report about a whole subject, as functions of its codes and times."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ordcheck._typing import Array
+from ordcheck.diagnostics.strata import show
+from ordcheck.errors import OrdcheckError, listing, require_choice
+from ordcheck.model.records import Records
+from ordcheck.readers.tables import positions
+
+SubjectFunction = Callable[[Array, Array], Any]
+_OF_RESPONSE, _OF_MOVES = ("responder", "time_to_response"), ("change", "transitions")
+
+
+@dataclass(frozen=True)
+class Statistic:
+    """A function, and what to call its mean over subjects."""
+
+    function: SubjectFunction
+    label: str
+    is_by_item: bool = True
+    starts_at_baseline: bool = False
+    """Whether a response from before the first record goes in front of the others."""
+
+    @classmethod
+    def of(
+        cls, statistic: str | SubjectFunction, records: Records, categories: Any, has_baseline: bool
+    ) -> Statistic:
+        """Return the user's function, or a usual one by name."""
+        if not callable(statistic):
+            require_choice("statistic", statistic, (*_OF_RESPONSE, *_OF_MOVES))
+        if (statistic in _OF_RESPONSE) != (categories is not None):
+            raise OrdcheckError(
+                f"{listing(_OF_RESPONSE)} need the categories that count as a response, as in "
+                f"categories={list(records.categories[:1])}; no other statistic takes them."
+            )
+        if callable(statistic):
+            name = getattr(statistic, "__name__", "<lambda>").replace("<lambda>", "statistic")
+            return cls(statistic, f"mean {name}", is_by_item=False)
+        if statistic == "change":
+            start = "baseline" if has_baseline else "the first record"
+            return cls(_change, f"mean change from {start}", starts_at_baseline=True)
+        if statistic == "transitions":
+            return cls(_transitions, "mean number of transitions", starts_at_baseline=True)
+
+        counts = _chosen(records, categories)
+        event = f"{records.response} = {', '.join(map(show, records.categories[counts]))}"
+        if statistic == "responder":
+            return cls(partial(_responder, counts), f"share with {event} at the last record")
+        end = records.require_times().max()
+        return cls(partial(_time_to_response, counts, end), f"mean {records.time} of first {event}")
+
+
+def _chosen(records: Records, categories: Sequence[Any] | Any) -> Array:
+    wanted = pd.Series(list(categories) if pd.api.types.is_list_like(categories) else [categories])
+    found = positions(wanted, records.categories)
+    if (found < 0).any() or not len(found):
+        raise OrdcheckError(
+            f"categories= holds {listing(wanted[found < 0])}, but the response's are "
+            f"{listing(records.categories, 12)}."
+        )
+    return np.isin(np.arange(len(records.categories)), found)
+
+
+def _responder(counts: Array, y: Array, _time: Array) -> bool:
+    return counts[y[-1]]
+
+
+def _time_to_response(counts: Array, end: float, y: Array, time: Array) -> float:
+    return time[counts[y]].min(initial=end)
+
+
+def _change(y: Array, _time: Array) -> int:
+    return y[-1] - y[0]
+
+
+def _transitions(y: Array, _time: Array) -> int:
+    return int(np.count_nonzero(y[1:] != y[:-1]))

@@ -1,0 +1,30 @@
+"""The model's record-level Deterministics, for a typical subject."""
+
+from __future__ import annotations
+
+from pytensor.graph.traversal import ancestors
+
+from ordcheck.model import expressions as expr
+from ordcheck.model.quantities import Quantity
+from ordcheck.readers.pytensor.groupings import Structure
+from ordcheck.readers.pytensor.population import ModelPopulation
+from ordcheck.readers.pytensor.response import Response
+
+
+def read_quantities(
+    structure: Structure, response: Response, built: ModelPopulation
+) -> dict[str, Quantity]:
+    """Return those that the response is computed from, and that have been read with it."""
+    model, quantities = structure.model, {}
+    behind = set(ancestors(response.rv.owner.inputs, blockers=model.basic_RVs))
+    at_medians = {expr.latent(i): expr.ZERO for i in range(len(built.population.latents))}
+    for variable in model.deterministics:
+        is_used = variable in behind or behind.issuperset(variable.owner.inputs)
+        if variable.ndim != len(response.shape) or not is_used:
+            continue
+        tensor = structure.read(variable)
+        if tensor.shape == response.shape:
+            own = built.of_new_subject(tensor.at(response.rows))
+            (typical,) = expr.substitute([own], at_medians)
+            quantities[variable.name] = Quantity(typical, has_effects=bool(own.latents))
+    return quantities

@@ -1,0 +1,1 @@
+"""Records that were not observed: those to predict, and the visits that leavers missed."""

@@ -1,0 +1,43 @@
+"""Finding the nominal visits behind the times at which they were held."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ordcheck._typing import Array
+from ordcheck.model.partitions import first_of_each, visit_numbers
+
+_MOST_VISITS = 15  # more would crowd a panel
+_LEAST_SUBJECTS = 3  # who had them all
+_STRAYS = 0.05  # the share of visits that may fall into another's bin
+
+
+def visit_edges(subject: Array, times: Array) -> Array | None:
+    """Return the times that part one visit from the next, if the study has a schedule.
+
+    The subjects with the most visits show it: their j-th ones must cluster, and hardly any subject
+    may have two visits in one cluster.
+    """
+    visit, rank = visit_numbers(subject, times)
+    leaders = first_of_each(visit)
+    subject, times, rank = subject[leaders], times[leaders], rank[leaders]
+    counts = np.bincount(subject)
+    usual = np.flatnonzero(np.bincount(counts) >= _LEAST_SUBJECTS)
+    if not len(usual) or not 1 < usual[-1] <= _MOST_VISITS:
+        return None
+    is_complete = counts[subject] == usual[-1]
+    complete = times[is_complete].reshape(-1, usual[-1])
+    early, late = np.quantile(complete, [_STRAYS, 1 - _STRAYS], axis=0)
+    edges = np.sort((late[:-1] + early[1:]) / 2)
+
+    cluster = np.searchsorted(edges, times)
+    strays = (cluster != rank)[is_complete].mean()
+    repeats = ((np.diff(cluster) == 0) & (np.diff(subject) == 0)).mean()
+    return edges if max(strays, repeats) <= _STRAYS else None
+
+
+def nominal_time(times: Array) -> float:
+    """Return the roundest number in the middle of a cluster."""
+    low, middle, high = np.quantile(times, [0.25, 0.5, 0.75])
+    candidates = (np.round(middle * n, digits) / n for digits in range(6) for n in (1, 2, 4))
+    return float(next((x for x in candidates if low <= x <= high), middle)) + 0.0
