@@ -85,7 +85,7 @@ class ColumnTests:
         if not (time := self._time):
             return
         name = time.name
-        topic = _Topic(CellFindings(self.records, [time.stratum]), *time_course(name))
+        topic = _Topic(CellFindings(self.records, [time.shown]), *time_course(name))
         by_time = Hypothesis("residuals by time", "time", name, weight=3)
         yield self._cells(by_time, topic, time)
         yield self._shift(by_time, topic, time.curve)
@@ -100,7 +100,7 @@ class ColumnTests:
     def _by_used(self, variable: Variable) -> Iterator[ResidualTest]:
         name = variable.name
         advice = f"Give the effect of {name} another shape, such as a curve or a term per level."
-        topic = _Topic(CellFindings(self.records, [variable.stratum]), f"effect of {name}", advice)
+        topic = _Topic(CellFindings(self.records, [variable.shown]), f"effect of {name}", advice)
         odds, by_column = topic.about_odds(name), Hypothesis(_BY, "covariate", name, weight=3)
         yield self._shift(by_column, topic, variable.curve)
         # With no curve to get wrong, only the cutpoints are left to disagree.
@@ -109,7 +109,7 @@ class ColumnTests:
         yield from self._spread(Hypothesis(_ODDS, _ODDS, name, weight=6), odds, variable.trend)
 
     def _by_unused(self, variable: Variable) -> Iterator[ResidualTest]:
-        name, cells = variable.name, CellFindings(self.records, [variable.stratum])
+        name, cells = variable.name, CellFindings(self.records, [variable.shown])
         topic = _Topic(cells, f"omitted {name}", f"Add {name} to the model.")
         # A trend is by far the likeliest fault, so the curvature does not dilute its test.
         trend = Hypothesis(_BY, "covariate", name, weight=16, by=name)
@@ -129,7 +129,7 @@ class ColumnTests:
         cause = f"effect of {name} over {time.name}" if in_model else f"omitted {name}"
         lead = f"Let the effect of {name}" if in_model else f"Add {name}, and let its effect"
         advice = f"{lead} change with {time.name}, or modify another such as the treatment's."
-        cells = CellFindings(self.records, [time.stratum, variable.stratum])
+        cells = CellFindings(self.records, [time.shown, variable.shown])
         topic = _Topic(cells, cause, advice, is_specific=True)
 
         is_arm = self.records.column(name).nunique() <= _MAX_GROUPS

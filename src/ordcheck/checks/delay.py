@@ -45,7 +45,7 @@ def delay_tests(
     if np.abs(moves).max() < _LEAST_CHANGE:
         return
     time, drivers = Variable.of(records, str(records.time)), _driver(fit, visits, moves[0])
-    cells = CellFindings(records, [time.stratum])
+    cells = CellFindings(records, [time.shown])
 
     def describe(sums: Array, slopes: Array) -> Finding:
         cause, advice = time_course(time.name)

@@ -25,7 +25,9 @@ class Variable:
     """A column as the tests see it."""
 
     stratum: strata.Stratum
-    """The cells that findings and plots show."""
+    """The cells that are tested."""
+    shown: strata.Stratum
+    """Those that findings and plots show: the same, or the nominal visits."""
     trend: Array
     """Centred features (feature, record): the values' normal scores, or a dummy for each level."""
     curvature: Array
@@ -35,16 +37,18 @@ class Variable:
     def of(cls, records: Records, name: str) -> Variable:
         """Treat numbers as a curve, and anything else as levels."""
         column = strata.finite(records.column(name))
-        stratum = strata.stratum(column, tested_bins(records, name))
+        stratum = strata.stratum(column, _tested_bins(records, name))
+        is_visits = stratum.bounds and shown_bins(records, name) is None
+        shown = strata.of_column(records, name, None) if is_visits else stratum
         if name == records.time:
             column = pd.Series(records.times)
         elif not strata.is_quantity(column):
-            return cls(stratum, _centred(dummies(stratum)), np.empty((0, len(records))))
+            return cls(stratum, shown, _centred(dummies(stratum)), np.empty((0, len(records))))
         # Doses and sampling times are often spread by factors, and outliers would carry a sum.
         places = (column.rank().to_numpy(float, na_value=np.nan) - 0.5) / column.count()
         scores = special.ndtri(places).clip(-_FARTHEST, _FARTHEST)
         trend = np.nan_to_num(scores - np.nanmean(scores))[None]
-        return cls(stratum, trend, _centred(trend**2)[: int(len(stratum) > 2)])
+        return cls(stratum, shown, trend, _centred(trend**2)[: int(len(stratum) > 2)])
 
     @property
     def name(self) -> str:
@@ -62,7 +66,12 @@ class Variable:
         return np.concatenate([self.trend, self.curvature])
 
 
-def tested_bins(records: Records, name: str) -> int | None:
+def shown_bins(records: Records, name: str) -> int | None:
+    """Return the number of bins in a finding about a column, unless it has cells of its own."""
+    return None if strata.of_column(records, name, None).is_nominal else _tested_bins(records, name)
+
+
+def _tested_bins(records: Records, name: str) -> int | None:
     """Return the number of bins that the tests cut a column into, unless they take its values."""
     column, bins = records.column(name), _TIME_BINS if name == records.time else _COVARIATE_BINS
     return bins if strata.is_quantity(column) and column.nunique() > strata.MAX_LEVELS else None

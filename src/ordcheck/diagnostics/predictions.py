@@ -79,7 +79,7 @@ def predict(
     --------
     >>> grid = pd.DataFrame({"week": [4, 4], "arm": [0, 1]})
     >>> oc.predict(fit, grid)["mean_score"].mean(["chain", "draw"]).round(2).values
-    array([1.  , 0.56])
+    array([1.  , 0.63])
     """
     analysis, names = Analysis.of(fit, options), as_names(level)
     for name in names or [""]:

@@ -34,6 +34,8 @@ class Stratum:
     """The values; for bins, the mean value in each."""
     bounds: tuple[Array, Array] | None = None
     """The lower and upper ends of the bins."""
+    is_nominal: bool = False
+    """Whether the bins are visits, which go by their nominal times."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -52,8 +54,8 @@ class Stratum:
     def describe(self, cell: int) -> str:
         """Return a cell in words."""
         low, high = self.ends(cell)
-        if low == high:
-            return f"{self.name} = {show(low)}"
+        if low == high or self.is_nominal:
+            return f"{self.name} = {show(low if low == high else self.labels[cell])}"
         return f"{self.name} {show(low)} to {show(high)}"
 
 
@@ -103,7 +105,7 @@ def stratify(
     if isinstance(bins, Mapping):
         if stray := [name for name in bins if name not in names]:
             raise OrdcheckError(f"bins names {listing(stray)}, but by is {listing(names)}.")
-        return [_of_column(records, name, bins.get(name)) for name in names]
+        return [of_column(records, name, bins.get(name)) for name in names]
     columns = [records.column(name) for name in names]
     # One rule for several variables is meant for those with more values than it has bins.
     if bins is not None and not np.ndim(bins):
@@ -112,12 +114,12 @@ def stratify(
     size = rule.size - 1 if rule.ndim else rule
     binned = [is_quantity(c) and c.nunique() > size for c in columns]
     return [
-        _of_column(records, name, bins if b or len(names) == 1 else None)
+        of_column(records, name, bins if b or len(names) == 1 else None)
         for name, b in zip(names, binned, strict=True)
     ]
 
 
-def _of_column(records: Records, name: str, bins: Any) -> Stratum:
+def of_column(records: Records, name: str, bins: Any) -> Stratum:
     """Divide by a column; by default the time goes by the nominal visits, if there are such."""
     column = records.column(name)
     has_bins = is_quantity(column) and column.nunique() > MAX_LEVELS
@@ -130,7 +132,7 @@ def _of_column(records: Records, name: str, bins: Any) -> Stratum:
     visits = pd.Series(storable(column)).groupby(codes)
     labels = visits.agg(nominal_time) if column.dtype.kind in "iuf" else visits.median()
     bounds = visits.min().to_numpy(), visits.max().to_numpy()
-    return Stratum(name, codes, labels.to_numpy(), bounds)
+    return Stratum(name, codes, labels.to_numpy(), bounds, is_nominal=True)
 
 
 def stratum(column: pd.Series, bins: Any = None) -> Stratum:

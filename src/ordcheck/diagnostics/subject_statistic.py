@@ -92,7 +92,7 @@ def subject_statistic(
     --------
     >>> rate = oc.subject_statistic(fit, "responder", categories="mild", by="arm", random_seed=1)
     >>> rate["observed"].values
-    array([0.325, 0.55 ])
+    array([0.275, 0.575])
     """
     analysis, ci_prob = Analysis.of(fit, options).grouped_by(by), probability("ci_prob", ci_prob)
     fit, level = analysis.fit, level or analysis.fit.population_level

@@ -41,7 +41,7 @@ def to_table(
     >>> table[["week", "cutpoint", "observed", "predicted", "n_records"]].head(2).round(2)
        week  cutpoint  observed  predicted  n_records
     0     0      mild      0.35       0.33       80.0
-    1     0  moderate      0.68       0.67       80.0
+    1     0  moderate      0.67       0.67       80.0
     """
     if isinstance(result, pd.DataFrame):
         return pd.DataFrame(result).reset_index(drop=not any(result.index.names))

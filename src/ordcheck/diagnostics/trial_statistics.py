@@ -52,7 +52,7 @@ class Statistic:
             return cls(_transitions, "mean number of transitions", starts_at_baseline=True)
 
         counts = _chosen(records, categories)
-        event = f"{records.response} = {', '.join(map(show, records.categories[counts]))}"
+        event = _event(records, counts)
         if statistic == "responder":
             return cls(partial(_responder, counts), f"share with {event} at the last record")
         end = records.require_times().max()
@@ -68,6 +68,15 @@ def _chosen(records: Records, categories: Sequence[Any] | Any) -> Array:
             f"{listing(records.categories, 12)}."
         )
     return np.isin(np.arange(len(records.categories)), found)
+
+
+def _event(records: Records, counts: Array) -> str:
+    labels = list(map(show, records.categories[counts]))
+    if len(labels) > 1 and counts[: len(labels)].all():
+        return f"{records.response} ≤ {labels[-1]}"
+    if len(labels) > 1 and counts[-len(labels) :].all():
+        return f"{records.response} ≥ {labels[0]}"
+    return f"{records.response} = {' or '.join(labels)}"
 
 
 def _responder(counts: Array, y: Array, _time: Array) -> bool:

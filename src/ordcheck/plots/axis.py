@@ -120,21 +120,34 @@ class Axis:
         from matplotlib import ticker
 
         values = np.unique(self.x[np.isfinite(self.x)])
-        if self.log and values[0] > 0:
-            ax.set_xscale("log")
-        elif self.log:
-            ax.set_xscale("symlog", linthresh=self._least_positive, linscale=0.45)
         if self.log:
-            ax.xaxis.set_major_formatter("{x:g}")
-            ax.xaxis.set_minor_formatter(ticker.NullFormatter())
+            self._make_logarithmic(ax, values)
         labels = [f"{x:g}" for x in values]
         if len(values) <= _MOST_VISITS and all(float(f"{x:.3g}") == x for x in values):
-            fits = apart(self.places(values) * room, [len(x) + 0.4 for x in labels])
+            fits = apart(self.places(values) * room, [len(x) + 1 for x in labels])
             ax.set_xticks(values[fits], np.array(labels)[fits])
             ax.set_xticks(values[~fits], minor=True)
         elif not self.log and (values % 1 == 0).all():
             locator = ticker.MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True)
             ax.xaxis.set_major_locator(locator)
+
+    def _make_logarithmic(self, ax: Axes, values: Array) -> None:
+        """Put a zero half a decade to the left of the least other value."""
+        from matplotlib import ticker
+
+        least = self._least_positive
+        margin = (values[-1] / (values[0] or least / 3)) ** 0.08
+        if values[0] > 0:
+            ax.set_xscale("log")
+        else:
+            ax.set_xscale("symlog", linthresh=least, linscale=0.45)
+        steps = (1, 3) if values[-1] < 300 * least else (1,)
+        ticks = np.array(ticker.LogLocator(subs=steps, numticks=6).tick_values(least, values[-1]))
+        ticks = ticks[(ticks >= least) & (ticks <= values[-1] * margin)]
+        ticks = np.append(values[values == 0], ticks if len(ticks) > 1 else [least, values[-1]])
+        ax.set_xticks(ticks, [f"{x:.3g}" if x < 100 else f"{x:.0f}" for x in ticks])
+        ax.set_xticks([], minor=True)
+        ax.set_xlim(values[0] / margin or -2 * least * np.log10(margin), values[-1] * margin)
 
 
 def apart(places: Array, widths: Any) -> Array:

@@ -212,5 +212,5 @@ def residual_limits(facets: Facets, credible: bool) -> tuple[float, float]:
     parts += [solid["drawn_residual"]] if "drawn_residual" in means else []
     reach = max(float(abs(part).fillna(0).max()) for part in parts) or 1.0
     if facets.counts:
-        return facets.counts.below(-1.1 * reach, 1.2 * reach)
-    return -reach * (1.1 + 2.5 * marks.SUPPORT_HEIGHT), reach * 1.2
+        return facets.counts.below(-1.1 * reach, 1.3 * reach)
+    return -reach * (1.1 + 2.5 * marks.SUPPORT_HEIGHT), reach * 1.3

@@ -117,7 +117,7 @@ class Grid:
         """Give every panel the same range along an axis, and label that axis once."""
         for name, label in ("x", x), ("y", y):
             if label is not None:
-                _same_range(self.axes, name)
+                same_range(self.axes, name)
                 self._hide_inner_ticks(name)
                 self.label(name, label)
 
@@ -191,7 +191,7 @@ def legend_entries(axes: Iterable[Axes]) -> tuple[list[Any], list[str]]:
     return [entries[label] for label in labels], labels
 
 
-def _same_range(axes: Array, name: str) -> None:
+def same_range(axes: Array, name: str) -> None:
     """Widen some panels' x or y axes to one range; linking them would be slow for many."""
     limits = np.array([getattr(ax, f"get_{name}lim")() for ax in axes.flat])
     for ax in axes.flat:

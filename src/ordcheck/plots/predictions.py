@@ -21,7 +21,7 @@ from ordcheck.fit import Fit
 from ordcheck.plots import facets, marks
 from ordcheck.plots.axis import Axis
 from ordcheck.plots.curves import curves_of
-from ordcheck.plots.grid import USUAL_PANELS, Grid
+from ordcheck.plots.grid import USUAL_PANELS, Grid, same_range
 from ordcheck.plots.inputs import given, is_result, result_of, stacked_draws
 from ordcheck.plots.style import LOOKS, Look, ink, looks_of_groups
 from ordcheck.plots.text import cell_labels, mean_label, percent
@@ -100,7 +100,7 @@ def plot_predictions(
         across, down = across + down[:1], down[1:]
     rows, columns = facets.combinations(cells, down), facets.combinations(cells, across)
     axis, looks = Axis.along(cells, along, log_x), _looks(cells, shared)
-    size = {"height": 2.6, "width": 3.2} if len(rows) == 1 and len(columns) <= 3 else {}
+    size = {"height": 2.1, "width": 3.2} if len(rows) == 1 and len(columns) <= 3 else {}
     grid = Grid.of(ax, [x for x, _ in rows], [x for x, _ in columns], **axis.room | size)
     for one, ((_, row), (_, column)) in zip(grid.axes.flat, product(rows, columns), strict=True):
         own = cells["value"].isel(({} if shared == "level" else {"level": 0}) | row | column)
@@ -108,7 +108,15 @@ def plot_predictions(
         if cells.attrs["reference"]:
             marks.zero_line(one)
         axis.dress(one, grid.panel_width)
-    grid.share(axis.label, _label(cells))
+    grid.share(x=axis.label)
+    if any(
+        cells.sizes.get(dim, 1) > 1 for dim in ("category", "cutpoint")
+    ):  # a rare one would be squeezed flat
+        for own in grid.axes.T:
+            same_range(own, "y")
+        grid.label("y", _label(cells))
+    else:
+        grid.share(y=_label(cells))
     is_named = shared == "level" or cells.sizes["level"] > 1
     return grid.finish("" if is_named else f"Level: {LOOKS[cells['level'].item()].name}")
 
@@ -142,7 +150,7 @@ def _looks(cells: xr.Dataset, shared: str) -> list[Look]:
 def _label(cells: xr.Dataset) -> str:
     label = mean_label(cells) if cells.attrs["kind"] == "mean" else "probability"
     reference = cells.attrs["reference"]
-    return f"{label}: difference from {reference}" if reference else label
+    return f"{label},\ndifference from {reference}" if reference else label
 
 
 def _draw(

@@ -73,7 +73,7 @@ def plot_subject_statistic(
         Axis.of_labels(along, result[along].to_numpy()),
         facets.combinations(result, others),
     )
-    room = axis.room | {"width": max(3.0, 0.6 * len(axis.x)), "height": 2.6}
+    room = axis.room | {"width": max(3.0, 0.6 * len(axis.x)), "height": 2.1}
     grid = Grid.of(ax, [""], [title for title, _ in columns], **room)
     counts = Counts.of(axis, grid, float(result["n_subjects"].max()))
 

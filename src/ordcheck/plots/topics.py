@@ -12,7 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from ordcheck._typing import Array, Seed
-from ordcheck.checks.variables import tested_bins
+from ordcheck.checks.variables import shown_bins
 from ordcheck.checks.verdict import Verdict, describe_causes, name_test
 from ordcheck.diagnostics.analysis import Options
 from ordcheck.diagnostics.calibration import calibration
@@ -24,7 +24,7 @@ from ordcheck.plots.cell_means import with_others
 from ordcheck.plots.dependence import plot_dependence
 from ordcheck.plots.effects import plot_effects
 from ordcheck.plots.residuals import plot_residuals
-from ordcheck.plots.text import cell_ends
+from ordcheck.plots.text import cell_ends, cell_labels
 from ordcheck.plots.transitions import plot_transitions
 
 _MOST_TOPICS = 4  # a page without findings shows the four usual plots
@@ -55,7 +55,7 @@ class Picture:
     plot: Callable[..., Array]
     n_panels: int
 
-    def draw(self, ax: Any = None) -> Array:
+    def draw(self, ax: Any) -> Array:
         """Draw it with no mark but that of its own finding, and return the panels."""
         axes = self.plot(ax=ax)
         for line in [x for one in axes.flat for x in one.lines if x.get_gid() == "outside"]:
@@ -105,7 +105,7 @@ def picture_of(report: Verdict, topic: Topic, seed: Seed, options: Options) -> P
         return Picture(partial(plot_dependence, result), 2)
     if kind == "transitions":
         result = serial_dependence(fit, by=fit.records.time, max_lag=1, ci_prob=_BAND, **keywords)
-        return Picture(partial(plot_transitions, result.sel(change=[row.stratum])), 1)
+        return Picture(partial(_plot_one_change, result.sel(change=[row.stratum])), 1)
     if kind == "effects":
         effects = effect_residuals(fit, **options).sel(effect=[row.variable])
         return Picture(partial(plot_effects, effects, [], kind="density"), 1)
@@ -117,12 +117,18 @@ def picture_of(report: Verdict, topic: Topic, seed: Seed, options: Options) -> P
     return _residuals(own, variables, row, keywords) if kind == "residuals" else None
 
 
+def _plot_one_change(result: xr.Dataset, ax: Any) -> Array:
+    axes = plot_transitions(result, ax=ax)
+    axes[0, 0].title.set_text(*cell_labels(result, "change"))  # the page names the level once
+    return axes
+
+
 def _residuals(
     report: Verdict, variables: Sequence[str], row: Any, keywords: dict[str, Any]
 ) -> Picture:
     """Compute the residuals in a finding's own cells; its group gets another if there is room."""
     fit, (_, *groups) = report.fit, variables
-    bins = {name: n for name in variables if (n := tested_bins(fit.records, name))}
+    bins = {name: n for name in variables if (n := shown_bins(fit.records, name))}
     result = residual_summary(fit, variables, bins=bins, **keywords)
     result = _with_cited_cutpoints(result, row, 1 if groups else _PANELS)
     for name in groups:
