@@ -11,12 +11,15 @@ from io import BytesIO
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pymc as pm
 from PIL import Image
 
 import ordcheck as oc
 
 from .study.designs import BASE_MODEL, DESIGNS
-from .study.fits import fitted, sampled, to_datatree
+from .study.fits import fitted
 from .study.models import Model
 
 FIGURES = Path(__file__).parents[1] / "docs" / "figures"
@@ -52,8 +55,7 @@ def dependence(report, ax):
 
 
 def effects(report, ax):
-    oc.plot_effects(report.fit, by=[], ax=ax, **QUIET)
-    ax.axes[0].set(xlim=(-2, 2), ylim=(-2, 2))
+    oc.plot_effects(report.fit, by=[], kind="density", ax=ax, **QUIET)
 
 
 def titled_rows(titles, height=3.1):
@@ -68,7 +70,7 @@ def titled_rows(titles, height=3.1):
 def share_y(figure):
     ends = [end for ax in figure.axes for end in ax.get_ylim()]
     for ax in figure.axes:
-        ax.set_ylim(1.1 * min(ends), 1.1 * max(ends))
+        ax.set_ylim(min(ends), max(ends))
 
 
 def pair(draw, correct, wrong, title):
@@ -88,25 +90,31 @@ def dropout(report):
     return figure
 
 
-def overview(posteriors):
-    """Show the curved trend again, under the names that a trial might use."""
-    trial = DESIGNS["curved_trend"].trial
-    table, draws = sampled(trial, SEED, posteriors)
-    fit = oc.from_arviz(
-        to_datatree(draws, table),
-        data=table.rename(columns={"y": "pain"}).assign(week=(10 * table.t).round()),
-        response="pain",
-        categories=dict(enumerate(["none", "mild", "moderate", "severe"])),
-        subject="subject",
-        time="week",
-        predictor=trial.model.predictor,
-        random_effects=trial.model.random_effects,
+def overview():
+    """Show a model whose subjects' effects make up for a wrong exposure."""
+    rng, hours = np.random.default_rng(1), [0, 0.5, 1, 2, 4, 8, 12, 24]
+    relief = ["none", "mild", "moderate", "complete"]
+    subject = np.arange(150).repeat(len(hours))
+    table = pd.DataFrame(
+        {"hour": np.tile(hours, 150), "dose": np.take([50, 200, 800], subject % 3)}
     )
-    figure, (top, bottom) = titled_rows(
-        ["Simulated trial: a straight trend fitted to a curved one", "Where the check finds misfit"]
+    profile = 0.06 * (np.exp(-0.2 * table.hour) - np.exp(-1.2 * table.hour)).to_numpy()
+    true_conc = profile * 100 * table.dose / (50 + table.dose)
+    effect = 6 * true_conc / (true_conc + rng.lognormal(0.4, 0.5, 150)[subject])
+    y = np.digitize(effect + rng.logistic(size=len(table)), [1.5, 3.0, 4.5])
+    with pm.Model(coords={"subject": range(150)}) as model:
+        z = pm.Normal("z", dims="subject")
+        ec50 = pm.math.exp(pm.Normal("log_ec50", 1, 1.5) + pm.HalfNormal("omega") * z)[subject]
+        conc, ordered = profile * table.dose.to_numpy(), pm.distributions.transforms.ordered
+        cutpoints = pm.Normal("cutpoints", [0, 2, 4], 3, transform=ordered)
+        eta = pm.Normal("emax", 0, 5) * conc / (ec50 + conc)
+        pm.OrderedLogistic("relief", eta, cutpoints, observed=y, compute_p=False)
+        idata = pm.sample(500, tune=500, chains=2, **SEEDED)
+    fit = oc.from_pymc(idata, model, data=table, time="hour", categories=relief)
+    figure, (row,) = titled_rows(
+        ["Simulated trial: right for its subjects, wrong for a new one"], 5.2
     )
-    oc.plot_vpc(fit, kind="cumulative", ci_prob=0.95, ax=top, **SEEDED)
-    residuals(oc.check(fit, **SEEDED), bottom, by="week")
+    oc.plot_calibration(fit, ax=row, **SEEDED)
     return figure
 
 
@@ -114,7 +122,7 @@ def figures(posteriors):
     """Yield each figure with its name."""
     report = partial(checked, posteriors)
     base, large = report("base"), report("base", **LARGE)
-    yield "overview", overview(posteriors)
+    yield "overview", overview()
     for name, draw, title in [
         ("curved_trend", residuals, "Curved trend"),
         ("non_proportional_odds", partial(residuals, by="arm"), "Non-proportional odds"),

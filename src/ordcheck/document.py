@@ -28,11 +28,13 @@ from ordcheck.plots.effects import plot_effects
 from ordcheck.plots.page import plot_report
 from ordcheck.plots.quantiles import plot_quantile_residuals
 from ordcheck.plots.subjects import plot_subjects
+from ordcheck.plots.text import percent
 from ordcheck.plots.vpc import plot_vpc
 
 _PACKAGES = ("ordcheck", "pymc", "bambi", "arviz", "numpy", "scipy", "numba", "matplotlib")
 _TEST_COLUMNS = ["check", "variable", "level", "df", "pvalue", "status", "finding"]
 _MOST_ARMS, _MOST_ROWS, _DPI = 6, 2000, 130
+_FEW_ROWS, _MANY_COLUMNS = 8, 12  # such a table is turned on its side
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1a1a1a; background: white;
        max-width: 62rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: break-word; }
@@ -153,9 +155,23 @@ def _table(table: pd.DataFrame) -> str:
         raise OrdcheckError(
             f"A table has {len(table)} rows, and the limit is {_MOST_ROWS}. Include a selection."
         )
+    cells = table.astype(object).map(_as_text)
+    is_turned = len(table) <= _FEW_ROWS and len(table.columns) > _MANY_COLUMNS
     with pd.option_context("display.max_colwidth", None):
-        html = table.to_html(index=False, float_format=short_number, na_rep="", border=0)
-    return f'<div class="wide">{html}</div>'
+        html = (cells.T if is_turned else cells).to_html(
+            index=is_turned, header=not is_turned, border=0
+        )
+    prob = table.attrs.get("ci_prob")
+    note = (
+        f"<p><small>Intervals and pointwise bands hold {percent(prob)}.</small></p>" if prob else ""
+    )
+    return f'<div class="wide">{html}</div>{note}'
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, float):
+        return "" if np.isnan(value) else short_number(value)
+    return str(value)
 
 
 def _provenance(report: Verdict, options: Options) -> pd.DataFrame:

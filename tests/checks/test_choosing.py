@@ -140,3 +140,23 @@ def test_fits_of_other_records_are_refused(change, message):
     for function in oc.compare, oc.plot_vpc:
         with pytest.raises(oc.OrdcheckError, match=f"same records.*{message}"):
             function({"a": fit_with(), "b": other})
+
+
+@pytest.mark.parametrize("acts_on", [0, 1])
+def test_correlated_effects_made_with_a_factor_keep_their_own_scales(acts_on):
+    rng, table = np.random.default_rng(0), small.visits(600, weeks=(-1, -0.5, 0, 0.5, 1))
+    x, factor = rng.normal(size=600), np.array([[1.5, 0], [0.5, 0.9]])
+    b = rng.normal(size=(600, 2)) @ factor.T + 0.3 * np.outer(x, np.eye(2)[acts_on])
+    who, week = table.patient.to_numpy(), table.week.to_numpy()
+    latent = b[who, 0] + b[who, 1] * week + rng.logistic(size=len(who))
+    table = table.assign(x=x[who], y=np.digitize(latent, small.CUTS))
+    with pm.Model(coords={"patient": range(600), "term": ["level", "slope"]}) as model:
+        chol = pm.expand_packed_triangular(2, pm.Normal("packed", shape=3))
+        own = pm.Normal("z", dims=("patient", "term")) @ chol.T
+        small.respond(own[who, 0] + own[who, 1] * week, table.y)
+    idata = small.trace(model, (1, 40), packed=[1.5, 0.5, 0.9])
+    result = oc.screen(oc.from_pymc(idata, model, data=table, time="week")).set_index("acts_on")
+    for i, name in enumerate(["z[level]", "z[slope]"]):
+        assert 0.05 < result.se[name] < 0.1
+        if i == acts_on:
+            assert_allclose(result.estimate[name], 0.3, atol=2.5 * result.se[name])

@@ -191,3 +191,55 @@ def test_a_fitted_subject_goes_on_from_its_last_response(markov):
 def test_refusals(markov, rows, keywords, message):
     with pytest.raises(oc.OrdcheckError, match=message):
         oc.predict(markov[1], rows, **keywords)
+
+
+def test_a_fitted_subject_starts_where_the_table_says(markov):
+    rows = pd.DataFrame({"patient": 3, "t": [6.0, 7.0], "arm": 1})
+    for start in 0, 2:
+        truth = chain(rows, start, np.zeros((1, 1)), np.ones(1)).marginal()
+        result = oc.predict(markov[1], rows.assign(previous=[start, None]), level="conditional")
+        assert_allclose(first(result), truth, atol=1e-6)
+
+
+def test_a_fitted_subject_at_its_own_visits_starts_as_it_did(markov):
+    table, fit = markov
+    rows = table[table.patient == 3][1:]
+    truth = chain(rows, rows.previous.iloc[0], np.zeros((1, 1)), np.ones(1)).marginal()
+    result = oc.predict(fit, rows[["patient", "t"]], level="conditional")
+    assert_allclose(first(result), truth, atol=1e-6)
+
+
+@pytest.mark.parametrize("column", ["previous", "y"])
+def test_nobody_leaves_an_absorbing_state(column):
+    def shift(r):
+        return 0.5 * r.previous - 1
+
+    full = h.simulated(h.schedule(200), shift)
+    fit = h.read(h.until_leaving(full, full.y == 2)[["patient", "t", "previous", "y"]], shift)
+    starts = [VISITS.assign(patient=k, **{column: [k, None, None, None]}) for k in (2, 1)]
+    result = first(oc.predict(fit, pd.concat(starts)))
+    assert_allclose(result[:4], 0, atol=1e-9)
+    rows = VISITS[int(column == "y") :].assign(patient=0, item=0, y=0)
+
+    def from_one(r):
+        return shift(r.assign(previous=r.previous.replace(h.NONE, 1)))
+
+    truth = h.Histories.of(rows, from_one, absorbing=2).marginal()
+    assert_allclose(result[-len(rows) :], truth, atol=1e-4)
+
+
+def test_what_would_mislead_is_refused(emax, markov):
+    with pytest.raises(oc.OrdcheckError, match="'arm', which the model does not read"):
+        oc.predict(emax[1], GRID.assign(arm="drug"), reference={"arm": "placebo"})
+    with pytest.raises(oc.OrdcheckError, match="no response leads to that"):
+        oc.predict(markov[1], VISITS[:1].assign(previous=7))
+    with pytest.raises(oc.OrdcheckError, match="too fast"):
+        oc.predict(markov[1], VISITS.assign(t=[1, 1.1, 1.2, 1.3], previous=[1, None, None, None]))
+
+
+def test_merged_classes_in_a_table(emax):
+    result = oc.predict(emax[1], GRID, merge={"low": (0, 2), "high": [3]})
+    table, truth = oc.to_table(result), small.averaged(eta(GRID, np.exp(0.8 * small.Z)))[:, 2]
+    assert table.category.tolist() == ["low", "high"] * 4
+    assert_allclose(table.probability, np.c_[truth, 1 - truth].ravel(), atol=1e-4)
+    assert_allclose(table.cumulative, np.c_[truth, truth * np.nan].ravel(), atol=1e-4)

@@ -60,10 +60,11 @@ def with_dropout(keeps_rows, subjects=3000):
     seen = h.until_leaving(full, LEAVING[full.y]).drop(columns="left")
     missed = full.merge(seen[["patient", "t"]], how="left", indicator=True)._merge != "both"
     blank = full.assign(y=full.y.mask(missed), previous=full.previous.mask(missed))
-    return blank if keeps_rows else seen
+    is_exit = missed & ~missed.shift(fill_value=False)
+    return blank[~missed | {"none": False, "exit": is_exit, "all": True}[keeps_rows]]
 
 
-@pytest.mark.parametrize("keeps_rows", [False, True])
+@pytest.mark.parametrize("keeps_rows", ["none", "exit", "all"])
 def test_simulated_subjects_leave_and_may_outlast_the_real_ones(keeps_rows):
     fit = h.read(with_dropout(keeps_rows), shift, draws=60)
     for statistic, atol in (lambda y, t: len(y), 0.07), (NAMED["responder"], 0.015):
@@ -112,7 +113,7 @@ def test_change_from_a_baseline_in_a_column():
 
 
 def test_visits_whose_covariates_cannot_be_known_are_asked_for():
-    table = with_dropout(False, 300)
+    table = with_dropout("none", 300)
     table["x"] = np.random.default_rng(0).normal(size=len(table))
     fit = h.read(table, lambda v: shift(v) + v.x / 10)
     with pytest.raises(oc.OrdcheckError, match=r"visits that were planned.*'x'"):
@@ -133,3 +134,20 @@ def test_refusals(statistic, keywords, message):
     fit = h.read(pd.DataFrame(h.simulated(h.schedule(20), shift)), shift)
     with pytest.raises(oc.OrdcheckError, match=message):
         oc.subject_statistic(fit, statistic, **keywords)
+
+
+def test_dates_count_from_each_subject_s_first_record():
+    table = h.simulated(h.schedule(40), lambda r: 0)
+    dates = pd.Timestamp("2024-01-01") + pd.to_timedelta(table.t + 30 * table.patient, "D")
+    plain, dated = (
+        oc.subject_statistic(h.read(x, lambda v: 0), "time_to_response", categories=0)
+        for x in (table, table.assign(t=dates))
+    )
+    assert_allclose(dated.observed, plain.observed)
+
+
+def test_scores_from_one_are_not_taken_for_codes():
+    table = small.visits().assign(pain=lambda t: t.y + 1, start=lambda t: 1 + t.patient % 3)
+    fit = small.with_covariate(table.drop(columns="y").assign(y=table.y), table.week)
+    with pytest.raises(oc.OrdcheckError, match=r"categories=\[1, 2, 3, 4\]"):
+        oc.subject_statistic(fit, "responder", categories=[1, 2])

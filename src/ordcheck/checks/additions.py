@@ -47,6 +47,9 @@ class Candidate:
     def of(cls, records: Records, name: str) -> Candidate:
         """Take numbers as they are, and give each level but the first a dummy."""
         column = strata.finite(records.column(name))
+        is_known = column.notna().to_numpy()
+        if determines(records.subject[is_known], column[is_known]):  # as if written down once
+            column = column.groupby(records.subject).transform("first")
         if count(column.dropna()) < 2:
             raise OrdcheckError(f"{name!r} does not vary.")
         if strata.is_quantity(column):
@@ -97,7 +100,7 @@ class Additions:
         names = {effect.fitted: effect.name for effect in (fit.origin or fit).effects}
         scores = [Score(Fixed(self._slope(partial(self._shifted, expr.ONE))), None, {PREDICTOR: 1})]
         for number, variable in enumerate(population.latents):
-            sites = sites_of(population.formula.terms, number)
+            sites = sites_of(population.formula.terms, number, lambda x: not self._drawn(x).any())
             if variable.effect not in names or variable.per_occasion or not sites:
                 continue
             name, (site, coefficient) = names[variable.effect], next(iter(sites.items()))
@@ -105,7 +108,7 @@ class Additions:
                 scores[0].acts_on[name] = 1.0  # the same test
             else:
                 table = Fixed(self._slope(partial(self._moved, sites)))
-                scores.append(Score(table, None, {name: self._mean(coefficient)}))
+                scores.append(Score(table, None, {name: self._drawn(coefficient).mean()}))
         return scores
 
     def _slope(self, bend: Callable[[float], Population]) -> Array:
@@ -132,10 +135,9 @@ class Additions:
         moves = {site: site + coefficient * step for site, coefficient in sites.items()}
         return self._alternatives.population.substitute(moves)
 
-    def _mean(self, coefficient: Expr) -> float:
+    def _drawn(self, coefficient: Expr) -> Array:
         draws = self._fit.draws
-        values = Program([coefficient]).table(draws.block(draws.spread(_SCALE_DRAWS)), 1)
-        return float(values.mean())
+        return Program([coefficient]).table(draws.block(draws.spread(_SCALE_DRAWS)), 1)
 
 
 def _is_added(site: Expr, formula: Formula) -> bool:

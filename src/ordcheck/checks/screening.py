@@ -46,7 +46,8 @@ def screen(
     columns : str or sequence of str, optional
         By default, all that the model does not use; but not text with over 12 values, or a column
         that gives away the response or who left. Numbers enter as a straight line, dates in days,
-        and anything else as levels. A missing number counts as the mean.
+        and anything else as levels. A subject's only value stands for all its records; any other
+        missing number counts as the mean.
     **options
         See `Options`; the defaults are those of `check`.
 
@@ -56,7 +57,8 @@ def screen(
         A row for each ``variable`` and what it ``acts_on``, strongest first. ``estimate`` is the
         coefficient after one step from the fit, with its ``se``: per unit of the ``term``, which
         for levels is the one that differs most from the first. It is on the scale of the
-        predictor, or on that where the effect is normal, such as the log of a log-normal one.
+        predictor, or on that where the effect is normal: ``sd * z`` for an effect ``z`` that is
+        written so, and the log of a log-normal one.
         ``gain`` is the expected rise in the log-likelihood, on ``df`` degrees of freedom.
         ``pvalue`` is adjusted for the whole screen, and ``raw_pvalue`` is not. ``shrinkage`` is
         that of the effect, also in ``attrs["shrinkage"]``; ``attrs["skipped"]`` has the columns

@@ -36,7 +36,8 @@ def with_quantities(fit: Fit, names: Names) -> Fit:
 
 def is_lagged_quantity(fit: Fit, name: str) -> bool:
     """Tell whether a name is of a quantity that is made from earlier responses."""
-    leaves = record_inputs([fit.quantities[name].typical] if name in fit.quantities else [])
+    quantities = (fit.origin or fit).quantities  # whose leaves are the design's
+    leaves = record_inputs([quantities[name].typical] if name in quantities else [])
     return any(found.is_lagged and found.leaf in leaves for found in fit.design.inputs)
 
 

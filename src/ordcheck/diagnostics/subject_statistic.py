@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from numbers import Real
 from typing import Any, Unpack
 
 import numpy as np
@@ -15,15 +16,16 @@ from ordcheck._typing import Array, Container, Seed
 from ordcheck.diagnostics import strata
 from ordcheck.diagnostics.analysis import SAMPLE_DIMS, Analysis, Options
 from ordcheck.diagnostics.trial_statistics import Statistic, SubjectFunction
-from ordcheck.errors import OrdcheckError, require_choice
+from ordcheck.errors import OrdcheckError, listing, require_choice
 from ordcheck.fit import POPULATION_LEVELS, Fit
 from ordcheck.model.draws import Block
 from ordcheck.model.partitions import determines, first_of_each, joint_codes
 from ordcheck.model.records import Records
 from ordcheck.prediction.randomness import Randomness
 from ordcheck.prediction.whole_subjects import WholeSubjects
-from ordcheck.readers.new_records import response_codes
+from ordcheck.readers.new_records import response_values
 from ordcheck.readers.scenarios.planned import with_planned_visits
+from ordcheck.readers.tables import positions
 from ordcheck.stats.intervals import BOUNDS, interval, probability
 
 _ROUNDING = 1e-12  # means that differ by less are tied
@@ -55,7 +57,8 @@ def subject_statistic(
         ``"responder"``
             Whether the last record is in `categories`.
         ``"time_to_response"``
-            The time of the first such record; the study's last time if there is none.
+            The time of the first such record; the study's last time if there is none. With dates
+            or staggered entry, both count from each subject's first record.
         ``"change"``, ``"transitions"``
             The last code less the first; the number of times that the response changes.
         ``statistic(y, time)``
@@ -103,6 +106,11 @@ def subject_statistic(
     chosen = Statistic.of(statistic, records, categories, has_baseline=start is not None)
     if baseline and not chosen.starts_at_baseline:
         raise OrdcheckError("baseline= is only for the statistics 'change' and 'transitions'.")
+    if baseline and statistic == "transitions" and baseline not in fit.covariates:
+        raise OrdcheckError(
+            f"The model does not read {baseline!r}, so it cannot say how often subjects move from "
+            "there. Leave out baseline=, to count the moves between the modelled records."
+        )
     parts = strata.stratify(records, by, bins, reserved=("replicated", "pvalue"))
     _require_whole_subjects(records, parts, chosen)
 
@@ -139,10 +147,19 @@ def _baseline(fit: Fit, name: str | None) -> Array | None:
     if name is None:
         return fit.markov.baseline if fit.markov and (fit.markov.baseline >= 0).any() else None
     records = fit.records
-    column = records.column(name, "baseline= names")
-    is_like_the_response = column.dropna().isin(records.table.get(records.response, [])).all()
-    own = column.rename(records.response) if is_like_the_response else column.rename(None)
-    return response_codes(records, own.iloc[records.first])
+    column = records.column(name, "baseline= names").iloc[records.first]
+    as_response = [x for x in fit.design.response_columns if x in records.table]
+    for coding in [
+        *(response_values(records, column.rename(x)) for x in as_response),
+        records.categories,
+    ]:
+        codes = positions(column, coding)
+        if (codes >= 0)[column.notna()].all():
+            return codes
+    raise OrdcheckError(
+        f"baseline={name!r} holds {listing(column[codes < 0].dropna().unique())}. Code it as the "
+        f"table has the response, or by the labels {listing(records.categories, 12)}."
+    )
 
 
 def _item_order(fit: Fit) -> Array:
@@ -216,7 +233,7 @@ class _Means:
             self._function(y[y >= 0], times[y >= 0]) if y[0] >= 0 else np.nan
             for y in patterns[first_of_each(kind)]
         ]
-        if any(map(np.ndim, results)):
+        if not all(x is None or isinstance(x, Real | np.bool_) for x in results):
             raise OrdcheckError("statistic(y, time) must return one number for each subject.")
         return np.array(results, float)[kind]
 

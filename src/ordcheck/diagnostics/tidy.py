@@ -26,14 +26,15 @@ def to_table(
         From any function of a fit, or a selection from one.
     ci_prob : float, optional
         The probability of the credible intervals; by default the result's own, or else ArviZ's.
+        It is kept in ``attrs``.
 
     Returns
     -------
     pandas.DataFrame
         The cells' labels, and then a column for each variable. One with draws becomes its posterior
         mean, with an equal-tailed interval in ``<name>_lower`` and ``<name>_upper``; a band has
-        just those two. In a prediction, ``cumulative`` is at or below the row's category. The four
-        parts of `serial_dependence` follow each other, named in the column ``part``.
+        just those two. In a prediction, ``cumulative`` is at the row's upper cutpoint, if any. The
+        four parts of `serial_dependence` follow each other, named in the column ``part``.
 
     Examples
     --------
@@ -44,7 +45,9 @@ def to_table(
     1     0  moderate      0.67       0.67       80.0
     """
     if isinstance(result, pd.DataFrame):
-        return pd.DataFrame(result).reset_index(drop=not any(result.index.names))
+        table = pd.DataFrame(result).reset_index(drop=not any(result.index.names))
+        table.attrs = dict(result.attrs)
+        return table
     if not isinstance(result, xr.Dataset | xr.DataArray):
         raise OrdcheckError(
             f"to_table takes the result of a function of a fit, not {type(result).__name__}. A "
@@ -78,9 +81,10 @@ def _by_category(result: xr.Dataset) -> xr.Dataset:
     if not {"cutpoint", "category"} <= set(result.dims):
         return result
     by_cutpoint = [name for name in result if "cutpoint" in result[name].dims]
-    at_top = 0.0 if result.attrs.get("reference") else 1.0
-    moved = result[by_cutpoint].rename(cutpoint="category")
-    moved = moved.reindex(category=result["category"], fill_value=at_top)
+    labels, moved = result["category"], result[by_cutpoint]
+    if "closes" in result.coords:  # merged classes have names of their own
+        moved = moved.assign_coords(cutpoint=result["closes"].to_numpy()).drop_vars("closes")
+    moved = moved.rename(cutpoint="category").reindex(category=labels)
     return result.drop_dims("cutpoint").assign(moved)
 
 
@@ -90,7 +94,7 @@ def _table(result: xr.Dataset, ci_prob: float) -> pd.DataFrame:
     columns = dict(pair for name in variables for pair in _columns(result[name], ci_prob))
     cells = xr.Dataset(columns).drop_vars([*SAMPLE_DIMS, "ci_bound"], errors="ignore")
     dims = list(dict.fromkeys(dim for x in columns.values() for dim in x.dims))
-    dims.sort(key=lambda dim: (dim != "level", dim in ("cutpoint", "category")))
+    dims.sort(key=lambda dim: dim != "level")
     table = (
         cells.to_dataframe(dims).reset_index() if dims else cells.expand_dims("_").to_dataframe()
     )

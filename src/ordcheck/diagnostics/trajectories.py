@@ -11,7 +11,7 @@ import xarray as xr
 
 from ordcheck._typing import Array, Container, Names, as_names
 from ordcheck.diagnostics.analysis import Analysis, Options
-from ordcheck.diagnostics.strata import show, storable
+from ordcheck.diagnostics.strata import MAX_LEVELS, show, storable
 from ordcheck.errors import OrdcheckError, listing, require_count
 from ordcheck.fit import Fit
 from ordcheck.model.draws import Block
@@ -110,7 +110,8 @@ def _descriptions(fit: Fit, by: Names) -> Array:
     columns = [records.column(name) for name in (fit.covariates if by is None else as_names(by))]
     if by is None:
         constant = (x for x in columns if determines(records.subject, x) and count(x) > 1)
-        columns = sorted(constant, key=count)[:_MOST_NAMES]
+        first, others = (ranked := sorted(constant, key=count))[:1], ranked[1:_MOST_NAMES]
+        columns = first + [x for x in others if count(x) <= MAX_LEVELS]
     elif varying := [x.name for x in columns if not determines(records.subject, x)]:
         raise OrdcheckError(f"by names {listing(varying)}, which changes within a subject.")
     firsts = first_of_each(records.subject)

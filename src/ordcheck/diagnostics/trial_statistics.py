@@ -13,7 +13,9 @@ import pandas as pd
 from ordcheck._typing import Array
 from ordcheck.diagnostics.strata import show
 from ordcheck.errors import OrdcheckError, listing, require_choice
+from ordcheck.model.partitions import count
 from ordcheck.model.records import Records
+from ordcheck.readers.history.follow_up import FollowUp
 from ordcheck.readers.tables import positions
 
 SubjectFunction = Callable[[Array, Array], Any]
@@ -55,19 +57,39 @@ class Statistic:
         event = _event(records, counts)
         if statistic == "responder":
             return cls(partial(_responder, counts), f"share with {event} at the last record")
-        end = records.require_times().max()
-        return cls(partial(_time_to_response, counts, end), f"mean {records.time} of first {event}")
+        clock, is_dated = FollowUp.of(records).clock, records.table[records.time].dtype.kind == "M"
+        if not is_dated and clock.max() == records.require_times().max():
+            label = f"mean {records.time} of first {event}"
+            return cls(partial(_time_to_response, counts, clock.max()), label)
+        longest = pd.Series(records.times).groupby(records.subject).agg(np.ptp).max()
+        label = f"mean {'days' if is_dated else records.time} from the first record to {event}"
+        return cls(partial(_wait_for_response, counts, longest), label)
 
 
 def _chosen(records: Records, categories: Sequence[Any] | Any) -> Array:
     wanted = pd.Series(list(categories) if pd.api.types.is_list_like(categories) else [categories])
     found = positions(wanted, records.categories)
+    _require_one_coding(records)
     if (found < 0).any() or not len(found):
         raise OrdcheckError(
             f"categories= holds {listing(wanted[found < 0])}, but the response's are "
             f"{listing(records.categories, 12)}."
         )
     return np.isin(np.arange(len(records.categories)), found)
+
+
+def _require_one_coding(records: Records) -> None:
+    """Refuse numbers that could be the model's codes or the table's scores, as with 1 to 5."""
+    if not records.categories.equals(pd.RangeIndex(len(records.categories))):
+        return
+    for name, column in records.table.select_dtypes("number").items():
+        offsets = column.to_numpy() - records.y
+        if count(offsets) == 1 and offsets[0] and count(records.y) > 1:
+            raise OrdcheckError(
+                f"The model's codes start at 0 and the table's {name!r} at {show(offsets[0])}, so "
+                "categories= could mean either. Give the reader the labels, as in "
+                f"categories={(records.categories + int(offsets[0])).tolist()}."
+            )
 
 
 def _event(records: Records, counts: Array) -> str:
@@ -85,6 +107,10 @@ def _responder(counts: Array, y: Array, _time: Array) -> bool:
 
 def _time_to_response(counts: Array, end: float, y: Array, time: Array) -> float:
     return time[counts[y]].min(initial=end)
+
+
+def _wait_for_response(counts: Array, longest: float, y: Array, time: Array) -> float:
+    return _time_to_response(counts, longest, y, time - time[0])
 
 
 def _change(y: Array, _time: Array) -> int:

@@ -56,8 +56,12 @@ class Dropout:
         for group, hazard in self.hazards.items():
             chances = (f"{hazard[k]:.0%} after {categories[k]}" for k in shown if hazard[k] >= 0)
             lead = group or f"{self.leavers}; chance per visit ({source})"
-            lines.append(f"{lead}: {', '.join(chances)}")
-        return lines if len({line.partition(": ")[2] for line in lines}) > 1 else lines[:1]
+            listed = ", ".join(chances)
+            if categories.dtype.kind in "iuf" and not group:  # or it would read as a time
+                listed += " (the last response)"
+            lines.append(f"{lead}: {listed}")
+        is_alike = all(line.partition(": ")[2] in lines[0] for line in lines)
+        return lines[:1] if is_alike else lines
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,20 +2,22 @@
 
 A *site* is a largest part of a formula that is linear in the latent variables, and the same for
 all records but for added terms: ``sd * z`` in a random slope, or the logarithm of a log-normal
-EC50. Correlated effects are made of latent variables in order, so each owns the site that ends in
-its variable.
+EC50. Correlated effects are a triangular factor times their latent variables, so each variable's
+own site is the one in which it has the fewest others beside it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ordcheck.model import expressions as expr
 from ordcheck.model.algebra import peel_all
 from ordcheck.model.expressions import Expr
 
 
-def sites_of(roots: Sequence[Expr], number: int) -> dict[Expr, Expr]:
+def sites_of(
+    roots: Sequence[Expr], number: int, is_zero: Callable[[Expr], bool]
+) -> dict[Expr, Expr]:
     """Return the sites of a latent variable's effect, each with that variable's coefficient."""
     nodes, slopes = [node for node in expr.walk(roots) if node.latents], {}
     for node in nodes:
@@ -24,6 +26,12 @@ def sites_of(roots: Sequence[Expr], number: int) -> dict[Expr, Expr]:
             if not rest.latents and not expr.record_inputs(own.values()):
                 slopes[node] = own
     used = [*roots, *(arg for node in nodes if node not in slopes for arg in node.args)]
-    sites = [node for node in dict.fromkeys(used) if node in slopes and number in node.latents]
-    last = [node for node in sites if max(node.latents) == number]
-    return {node: slopes[node][number] for node in last or sites}
+    sites = {
+        node: {i: slope for i, slope in slopes[node].items() if not is_zero(slope)}
+        for node in used
+        if node in slopes
+    }
+    fewest = min((len(own) for own in sites.values() if number in own), default=0)
+    return {
+        node: own[number] for node, own in sites.items() if number in own and len(own) == fewest
+    }

@@ -65,11 +65,11 @@ class Counts:
 
 def _spread(places: Array, width: float, room: float) -> Array:
     """Move labels apart by as little as can be; if they cannot all fit, leave some out."""
-    if len(places) * width > room or not np.isfinite(places).all():
+    if (len(places) + 1) * width > room or not np.isfinite(places).all():
         return np.where(apart(places, width), places, np.nan)
     order, steps, spread = np.argsort(places), width * np.arange(len(places)), places.copy()
     starts = optimize.isotonic_regression(places[order] - steps).x
-    spread[order] = starts.clip(width / 2, room - width / 2 - steps[-1]) + steps
+    spread[order] = starts.clip(width, room - width - steps[-1]) + steps
     return spread
 
 

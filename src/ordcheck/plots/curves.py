@@ -15,20 +15,24 @@ from ordcheck.errors import OrdcheckError, listing
 from ordcheck.model.partitions import count, determines, joint_codes
 from ordcheck.model.records import column_of
 
+_MOST_HELD = 8  # constant columns that are named
+
 
 def curves_of(result: xr.Dataset, x: str | None, by: Names) -> tuple[xr.Dataset, str, list[str]]:
     """Return the mean of the rows in each cell, with the dim along x and those of the groups."""
     table, subject = _columns(result), result.attrs["subject"]
-    varying = [
-        name for name in table if count(table[name]) > 1 and name != result.attrs["response"]
-    ]
+    computed = result.attrs["computed"].split(", ")
+    given = [name for name in table if name not in (result.attrs["response"], *computed)]
+    varying = [name for name in given if count(table[name]) > 1]
     if x is None:
         options = [name for name in varying if name not in (subject, *as_names(by))] or varying
         if not options:
             raise OrdcheckError("Nothing goes along x, as no column varies: name one in x=.")
         x = max(options, key=lambda name: (count(table[name]), name == result.attrs["time"]))
-    groups = _telling_apart(table, x, varying, subject) if by is None else as_names(by)
-    columns = [column_of(table, name, "x= or by= names", "") for name in as_names([x, *groups])]
+    column_of(table, x, "x= names", "")
+    is_guessed = by is None and x not in computed
+    groups = _telling_apart(table, x, varying, subject) if is_guessed else as_names(by)
+    columns = [column_of(table, name, "by= names", "") for name in as_names([x, *groups])]
     parts = [strata.by_value(column) for column in columns]
     if crowded := [part.name for part in parts[1:] if len(part) > strata.MAX_LEVELS]:
         raise OrdcheckError(
@@ -41,6 +45,8 @@ def curves_of(result: xr.Dataset, x: str | None, by: Names) -> tuple[xr.Dataset,
     means = means.reindex(_cell=range(math.prod(shape)))
     places = xr.DataArray(np.arange(math.prod(shape)).reshape(shape), strata.coords_of(parts))
     curves = means.drop_vars("_cell").isel(_cell=places).assign_attrs(result.attrs)
+    held = [f"{x} = {strata.show(table[x][0])}" for x in given if x not in (*varying, subject)]
+    curves.attrs["held"] = f"At {', '.join(held[:_MOST_HELD])}" * bool(held)
     return curves, x, [part.name for part in parts[1:]]
 
 

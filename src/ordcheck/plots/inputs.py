@@ -30,6 +30,11 @@ def read_fit(source: Any, keywords: dict[str, Any]) -> Fit:
     """Return the `Fit`, taking ``model`` out of the keywords so that it is read only once."""
     if isinstance(source, Verdict):
         raise OrdcheckError("To plot a Report, call its plot(), or pass its fit.")
+    if isinstance(source, dict):
+        raise OrdcheckError(
+            "This plot draws one model. Those that overlay several are plot_vpc, plot_calibration "
+            "and plot_residuals."
+        )
     return as_fit(source, keywords.pop("model", None))
 
 

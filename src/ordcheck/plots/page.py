@@ -15,7 +15,7 @@ from ordcheck.errors import OrdcheckError
 from ordcheck.plots.flags import require_report
 from ordcheck.plots.grid import legend_entries, new_figure
 from ordcheck.plots.style import font_size, zoom
-from ordcheck.plots.text import LITERAL, characters, shorten
+from ordcheck.plots.text import LITERAL, characters
 from ordcheck.plots.topics import Picture, Topic, picture_of, topics_of
 from ordcheck.prediction.tolerance import tolerance_for_tests
 
@@ -45,7 +45,10 @@ class _Paragraph:
         room = characters(
             (self.width - _INDENT) * (0.88 if self.weight == "bold" else 1), self.size
         )
-        unbroken = re.sub(" (<=|=|<) ", "\0\\1\0", shorten(self.text, _LONGEST_PARAGRAPH))
+        text = textwrap.shorten(
+            self.text, _LONGEST_PARAGRAPH, placeholder=" \N{HORIZONTAL ELLIPSIS}"
+        )
+        unbroken = re.sub(" (<=|=|<) ", "\0\\1\0", text)
         return [line.replace("\0", " ") for line in textwrap.wrap(unbroken, room)]
 
     @property

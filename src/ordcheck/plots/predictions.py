@@ -15,7 +15,7 @@ import xarray as xr
 from ordcheck._typing import Array, Container, Names
 from ordcheck.diagnostics.analysis import Options
 from ordcheck.diagnostics.merging import Merge, Merging
-from ordcheck.diagnostics.predictions import predict
+from ordcheck.diagnostics.predictions import merged, predict
 from ordcheck.errors import OrdcheckError, require_choice
 from ordcheck.fit import Fit
 from ordcheck.plots import facets, marks
@@ -56,7 +56,7 @@ def plot_predictions(
     table, level, reference, **options
         As for `predict`.
     x : str, optional
-        By default the table's column with the most values.
+        A column or a ``Deterministic``; by default the table's column with the most values.
     by : str or sequence of str, optional
         The first column's groups share the panels, and the others' make rows. By default, those
         that tell the table's rows apart. Rows that agree in `x` and `by` are averaged.
@@ -113,30 +113,30 @@ def plot_predictions(
         cells.sizes.get(dim, 1) > 1 for dim in ("category", "cutpoint")
     ):  # a rare one would be squeezed flat
         for own in grid.axes.T:
+            for one in own if not cells.attrs["reference"] else ():
+                one.set_ylim(bottom=0)
             same_range(own, "y")
         grid.label("y", _label(cells))
     else:
         grid.share(y=_label(cells))
     is_named = shared == "level" or cells.sizes["level"] > 1
-    return grid.finish("" if is_named else f"Level: {LOOKS[cells['level'].item()].name}")
+    level_note = "" if is_named else f"Level: {LOOKS[cells['level'].item()].name}"
+    return grid.finish(". ".join(filter(None, [level_note, cells.attrs["held"]])))
 
 
 def _view(curves: xr.Dataset, kind: str | None, merge: Merge | None, n_rows: int) -> xr.Dataset:
     """Return what is drawn, as the variable ``value``."""
-    p, size = curves["probability"], curves.sizes["category"]
-    is_short = size <= _MOST_CATEGORIES and size * n_rows <= USUAL_PANELS
-    is_binary = size == 2 and kind is None
-    kind = kind or ("category" if is_short or is_binary or merge is not None else "mean")
-    require_choice("kind", kind, VIEWS)
-    values = curves[{"category": "probability", "mean": "mean_score"}.get(kind, kind)]
     if merge is not None:
         if kind == "mean":
             raise OrdcheckError("merge= has no effect on kind='mean': leave it out.")
-        merging = Merging.of(merge, curves.indexes["category"])
-        classes = [p.isel(category=merging.class_of == i) for i in range(len(merging.labels))]
-        summed = xr.concat([own.sum("category", skipna=False) for own in classes], "category")
-        summed = summed.assign_coords(category=merging.labels)
-        values = summed if kind == "category" else values.isel(cutpoint=merging.cutpoints)
+        curves = merged(curves, Merging.of(merge, curves.indexes["category"]))
+    size = curves.sizes["category"]
+    is_short = size <= _MOST_CATEGORIES and size * n_rows <= USUAL_PANELS
+    is_merged = size <= curves.attrs["top_code"]
+    is_binary = size == 2 and kind is None and not is_merged
+    kind = kind or ("category" if is_short or is_binary or is_merged else "mean")
+    require_choice("kind", kind, VIEWS)
+    values = curves[{"category": "probability", "mean": "mean_score"}.get(kind, kind)]
     values = values.isel(category=[1]) if is_binary else values
     return values.to_dataset(name="value").assign_attrs(curves.attrs, kind=kind)
 

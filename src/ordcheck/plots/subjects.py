@@ -71,6 +71,7 @@ def plot_subjects(
     axis, surprise = _time_axis(result, members), result["surprise"].to_numpy()
     axis = axis.logarithmic() if log_x else axis
     groups = result["group"].to_numpy() if "group" in result.coords else [""] * len(surprise)
+    groups = [str(words).replace(", ", "\n", 1) if len(words) > 24 else words for words in groups]
     titles = [
         f"subject {name}\n{groups[first]}\nsurprise {surprise[first]:+.1f} SD".replace("\n\n", "\n")
         for name, (first, *_) in zip(names, members, strict=True)

@@ -127,7 +127,7 @@ def _view_for_one_page(records: Records, kind: str | None, n_rows: int) -> dict[
 
 def _draw(panels: facets.Facets) -> None:
     """Draw every series, and give each category's panels the range that they need."""
-    lines = _counted(panels.means)
+    lines = _counted(panels.means, bool(panels.counts and panels.counts.is_upright))
     axes, values = defaultdict[Any, list[Any]](list), defaultdict[Any, list[Array]](list)
     for s in panels:
         ends = (s["predicted"][:, None] + s["band"]).clip(0, _top(panels.means))
@@ -142,13 +142,14 @@ def _draw(panels: facets.Facets) -> None:
         fit_range(np.array(own), np.concatenate(values[column]), panels.counts, len(lines))
 
 
-def _counted(means: xr.Dataset) -> dict[str, str]:
+def _counted(means: xr.Dataset, is_crowded: bool) -> dict[str, str]:
     """Return the counts that go at the foot, from the bottom up, with their labels."""
+    records = {"n_records": "records, at the foot"}
     if "n_on_study" not in means:
-        return {"n_records": "records, at the foot"}
+        return records
     if (means["n_on_study"] == means["n_records"]).all():
         return {"n_on_study": "subjects on study, at the foot"}
-    return {"n_records": "records, at the foot", "n_on_study": "subjects on study, above those"}
+    return records if is_crowded else records | {"n_on_study": "subjects on study, above those"}
 
 
 def _top(means: xr.Dataset) -> float:

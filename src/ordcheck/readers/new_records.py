@@ -54,9 +54,13 @@ def at_records(
     fit: Fit, records: Records, template: Population, values: Mapping[Input, Array]
 ) -> Fit:
     """Return the fit of other records, with their inputs put into a population's formula."""
-    population = template.substitute(
-        {x.leaf: expr.with_values(x.leaf, v) for x, v in values.items() if x.leaf}
-    )
+    leaves = {x.leaf: expr.with_values(x.leaf, v) for x, v in values.items() if x.leaf}
+    population = template.substitute(leaves)
+    quantities = {
+        name: replace(own, typical=expr.substitute([own.typical], leaves)[0])
+        for name, own in fit.quantities.items()
+        if name not in records.table and leaves.keys() >= expr.record_inputs([own.typical]).keys()
+    }
     return replace(
         fit,
         records=replace(records, table=fit.design.labelled(records.table)),
@@ -65,7 +69,7 @@ def at_records(
         dropout=None,
         effects=(),
         unanswered=None,
-        quantities={},
+        quantities=quantities,
         origin=fit,
     )
 
@@ -114,10 +118,10 @@ def _first_present(names: tuple[str, ...], data: pd.DataFrame, role: str) -> str
 
 def response_codes(old: Records, column: pd.Series) -> Array:
     """Return the codes of a new table's responses, -1 where one is missing."""
-    return tables.encode_response(column, _response_values(old, column), is_new=True)
+    return tables.encode_response(column, response_values(old, column), is_new=True)
 
 
-def _response_values(old: Records, column: pd.Series) -> pd.Index:
+def response_values(old: Records, column: pd.Series) -> pd.Index:
     """Return the values that stand for the categories, as in the original table if it had them."""
     size = len(old.categories)
     if column.name not in old.table:

@@ -11,6 +11,7 @@ from ordcheck._typing import Array
 _ODD_FREQUENCY, _EVEN_FREQUENCY = 1.7, 2.5  # per SD; the even wave has its troughs at 1.25 SDs
 _FARTHEST = 4  # SDs; the corrections to the waves would grow without bound
 _PRIOR_SD = np.array([0.3, 0.3, 0.7, 0.7])  # of the tilts; the fit has settled the first two
+_NOISE = 3  # variances: a smaller squared tilt is left out of the estimate, though not of its band
 _MOST_DRAWS, _N_CURVES = 500, 1000
 GRID = np.linspace(-5, 5, 201)
 
@@ -65,8 +66,8 @@ def estimated_densities(draws: Array) -> Array:
     mode = optimize.minimize(loss, np.zeros(len(_PRIOR_SD)), jac=True).x
     information, axes = np.linalg.eigh(-parts(mode)[2])
     precision = (axes * information.clip(0)) @ axes.T + np.diag(_PRIOR_SD**-2)
-    scattered = np.random.default_rng(0).multivariate_normal(
-        mode, np.linalg.inv(precision), _N_CURVES
-    )
-    logs = np.vstack([mode, scattered]) @ everywhere[0].T - GRID**2 / 2
+    covariance = np.linalg.inv(precision)
+    scattered = np.random.default_rng(0).multivariate_normal(mode, covariance, _N_CURVES)
+    clear = mode * (1 - _NOISE * np.diag(covariance) / (mode**2).clip(1e-300)).clip(0)
+    logs = np.vstack([clear, scattered]) @ everywhere[0].T - GRID**2 / 2
     return special.softmax(logs, axis=1) / (GRID[1] - GRID[0])

@@ -15,25 +15,34 @@ _STRAYS = 0.05  # the share of visits that may fall into another's bin
 def visit_edges(subject: Array, times: Array) -> Array | None:
     """Return the times that part one visit from the next, if the study has a schedule.
 
-    The subjects with the most visits show it: their j-th ones must cluster, and hardly any subject
-    may have two visits in one cluster.
+    The subjects who had every visit show it: their j-th ones must cluster, and hardly any subject
+    may have two visits in one cluster. A few may have had more, outside the schedule.
     """
     visit, rank = visit_numbers(subject, times)
     leaders = first_of_each(visit)
     subject, times, rank = subject[leaders], times[leaders], rank[leaders]
     counts = np.bincount(subject)
     usual = np.flatnonzero(np.bincount(counts) >= _LEAST_SUBJECTS)
-    if not len(usual) or not 1 < usual[-1] <= _MOST_VISITS:
-        return None
-    is_complete = counts[subject] == usual[-1]
-    complete = times[is_complete].reshape(-1, usual[-1])
-    early, late = np.quantile(complete, [_STRAYS, 1 - _STRAYS], axis=0)
-    edges = np.sort((late[:-1] + early[1:]) / 2)
+    for size in usual[(usual > 1) & (usual <= _MOST_VISITS)][::-1]:
+        is_complete = counts[subject] == size
+        complete = times[is_complete].reshape(-1, size)
+        early, late = np.quantile(complete, [_STRAYS, 1 - _STRAYS], axis=0)
+        edges = np.sort((late[:-1] + early[1:]) / 2)
 
-    cluster = np.searchsorted(edges, times)
-    strays = (cluster != rank)[is_complete].mean()
-    repeats = ((np.diff(cluster) == 0) & (np.diff(subject) == 0)).mean()
-    return edges if max(strays, repeats) <= _STRAYS else None
+        cluster = np.searchsorted(edges, times)
+        strays = (cluster != rank)[is_complete].mean()
+        repeats = ((np.diff(cluster) == 0) & (np.diff(subject) == 0)).mean()
+        if max(strays, repeats) <= _STRAYS and not _splits_a_visit(subject, cluster):
+            return edges
+    return None
+
+
+def _splits_a_visit(subject: Array, cluster: Array) -> bool:
+    """Tell whether two neighbouring clusters are one: few subjects have a visit in both."""
+    sizes = np.bincount(cluster)
+    goes_on = (np.diff(subject) == 0) & (np.diff(cluster) == 1)
+    in_both = np.bincount(cluster[1:][goes_on], minlength=len(sizes))[1:]
+    return bool((3 * in_both < np.minimum(sizes[:-1], sizes[1:])).any())
 
 
 def nominal_time(times: Array) -> float:

@@ -1,6 +1,6 @@
 """The visits that subjects would have had if they had stayed.
 
-They are the rows that the user kept without a response. Failing those, a subject who left borrows
+They are the rows that the user kept without a response. Beyond those, a subject who left borrows
 the later visits of one who did not, which on a common schedule is that schedule.
 """
 
@@ -16,7 +16,7 @@ from ordcheck.errors import OrdcheckError
 from ordcheck.fit import Fit
 from ordcheck.model import expressions as expr
 from ordcheck.model.dropout import Dropout
-from ordcheck.model.partitions import count, determines, first_of_each, joint_codes
+from ordcheck.model.partitions import count, determines, first_of_each, joint_codes, visit_numbers
 from ordcheck.model.records import Records
 from ordcheck.readers import tables
 from ordcheck.readers.history.dropout import hazard_groups
@@ -32,13 +32,14 @@ def with_planned_visits(fit: Fit) -> Fit:
     assert dropout
     groups = hazard_groups(fit)
     follow_up = FollowUp.of(records, list(groups.values()))
-    later = _kept_rows(fit)
-    is_kept = later is not None
-    later = _borrowed_rows(fit, follow_up, list(groups.values())) if later is None else later
+    kept, reached = _kept_rows(fit, follow_up)
+    borrowed = _borrowed_rows(fit, follow_up, list(groups.values()), reached)
 
     own = records.table.drop(columns=list(design.response_columns), errors="ignore")
-    columns = [name for name in own if name in later or name in lag_columns(design)]
-    table = pd.concat([own[columns], later.filter(columns)], ignore_index=True)
+    later = [rows for rows in (kept, borrowed) if len(rows)]
+    lags = lag_columns(design)
+    columns = [name for name in own if name in lags or all(name in rows for rows in later)]
+    table = pd.concat([rows.filter(columns) for rows in (own, *later)], ignore_index=True)
     try:
         planned = scenario_of(fit, _with_true_gaps(fit, table), "marginal").fit
         if design.hazard and dropout.variable:
@@ -50,29 +51,27 @@ def with_planned_visits(fit: Fit) -> Fit:
             f"and no response; or pass level='marginal' to ignore the dropout. ({cause})"
         ) from cause
     source = _nearest_records(records, follow_up, planned.records, list(groups))
-    ends = FollowUp.of(planned.records)
-    are_ends_known = is_kept and count(ends.rank[ends.is_last]) > 1
-    return replace(planned, dropout=_at_records(dropout, source, ends, are_ends_known))
+    return replace(planned, dropout=_at_records(dropout, source, planned.records))
 
 
-def _kept_rows(fit: Fit) -> pd.DataFrame | None:
-    """Return the user's rows that come after their subject's last response, if there are any."""
+def _kept_rows(fit: Fit, follow_up: FollowUp) -> tuple[pd.DataFrame, Array]:
+    """Return the user's rows after each subject's last response, and how far those then reach."""
     records, time = fit.records, str(fit.records.time)
+    reached = follow_up.clock[follow_up.is_last]
     if fit.unanswered is None or time not in fit.unanswered:
-        return None
+        return pd.DataFrame(), reached
     rows = Rows.of(fit, fit.unanswered[fit.unanswered[time].notna()])
-    subject, table = (
-        rows.fitted_subject[rows.fitted_subject >= 0],
-        rows.table[rows.fitted_subject >= 0],
-    )
-    both = pd.concat([records.table[time], table[time]], ignore_index=True)
-    times = tables.read_time(both)[1]
+    is_known = rows.fitted_subject >= 0
+    subject, table = rows.fitted_subject[is_known], rows.table[is_known]
+    if not len(table):
+        return table, reached
+    times = tables.read_time(pd.concat([records.table[time], table[time]], ignore_index=True))[1]
     last = pd.Series(times[: len(records)]).groupby(records.subject).max().to_numpy()
-    is_later = times[len(records) :] > last[subject]
-    if not is_later.any():
-        return None
-    own = records.table.iloc[first_of_each(records.subject)[subject[is_later]]]
-    return table[is_later].reset_index(drop=True).assign(**_of_subjects(records, own))
+    beyond, further = times[len(records) :] - last[subject], np.zeros(len(last))
+    np.maximum.at(further, subject, beyond)
+    own = records.table.iloc[first_of_each(records.subject)[subject[beyond > 0]]]
+    kept = table[beyond > 0].reset_index(drop=True).assign(**_of_subjects(records, own))
+    return kept, reached + further
 
 
 def _of_subjects(records: Records, rows: pd.DataFrame) -> dict[str, pd.Series]:
@@ -81,12 +80,14 @@ def _of_subjects(records: Records, rows: pd.DataFrame) -> dict[str, pd.Series]:
     return {name: rows[name].reset_index(drop=True) for name in names}
 
 
-def _borrowed_rows(fit: Fit, follow_up: FollowUp, groups: list[Array]) -> pd.DataFrame:
+def _borrowed_rows(
+    fit: Fit, follow_up: FollowUp, groups: list[Array], reached: Array
+) -> pd.DataFrame:
     """Return the leavers' later rows, with the columns that can be known for those."""
     records, table, time = fit.records, fit.records.table, str(fit.records.time)
     arms = [group for group in groups if determines(records.subject, group)]
     arm, clock = joint_codes(arms, len(records)), follow_up.clock[follow_up.visit]
-    own, lent = _borrowings(fit, follow_up, arm)
+    own, lent = _borrowings(fit, follow_up, arm, reached)
 
     keys = [records.item_codes, arm * np.array_equal(arm[own], arm[lent])]
     scheduled = [
@@ -104,7 +105,7 @@ def _borrowed_rows(fit: Fit, follow_up: FollowUp, groups: list[Array]) -> pd.Dat
     return rows.assign(**_of_subjects(records, table.iloc[own]))
 
 
-def _borrowings(fit: Fit, follow_up: FollowUp, arm: Array) -> tuple[Array, Array]:
+def _borrowings(fit: Fit, follow_up: FollowUp, arm: Array, reached: Array) -> tuple[Array, Array]:
     """Return, for each borrowed row, the leaver's last record and the record that is lent."""
     records, dropout = fit.records, fit.dropout
     assert dropout
@@ -115,10 +116,11 @@ def _borrowings(fit: Fit, follow_up: FollowUp, arm: Array) -> tuple[Array, Array
     half_a_gap = np.quantile(records.gaps, 0.1) / 2  # a visit so near is the same one, held late
     own, lent = list[int](), list[int]()
     for turn, end in enumerate(last[has_left]):
-        donors = last[~has_left & (clock[last] > clock[end] + half_a_gap)]
+        after = reached[records.subject[end]] + half_a_gap
+        donors = last[~has_left & (clock[last] > after)]
         donors = donors[arm[donors] == arm[end]] if arm[end] in arm[donors] else donors
         rows = by_subject[records.subject[donors[turn % len(donors)]]] if len(donors) else []
-        rows = [row for row in rows if clock[row] > clock[end] + half_a_gap]
+        rows = [row for row in rows if clock[row] > after]
         own, lent = own + [end] * len(rows), lent + rows
     return np.array(own, int), np.array(lent, int)
 
@@ -174,12 +176,13 @@ def _nearest_records(
     return source
 
 
-def _at_records(dropout: Dropout, source: Array, ends: FollowUp, are_ends_known: bool) -> Dropout:
+def _at_records(dropout: Dropout, source: Array, planned: Records) -> Dropout:
     """Give planned records the hazards of fitted ones, and the chance that follow-up is over."""
     leaves = expr.record_inputs(dropout.staying)
     moved = {leaf: expr.with_values(leaf, x[source]) for leaf, x in leaves.items()}
     staying = expr.substitute(dropout.staying, moved)
-    if dropout.planned_end is not None and not are_ends_known:
-        per_record = (1 - dropout.planned_end[source]) ** (1 / np.bincount(ends.visit)[ends.visit])
+    if dropout.planned_end is not None:
+        visit, _ = visit_numbers(planned.subject, planned.require_times())
+        per_record = (1 - dropout.planned_end[source]) ** (1 / np.bincount(visit)[visit])
         staying = [chance * expr.data(per_record) for chance in staying]
     return replace(dropout, staying=tuple(staying), left=dropout.left[source], planned_end=None)

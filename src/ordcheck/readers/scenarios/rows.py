@@ -34,7 +34,7 @@ class Rows:
         design, fitted = fit.design, fit.records
         table = tables.with_time_like(table, fitted)
         response = next((name for name in design.response_columns if name in table), None)
-        column = next((name for name in design.subject_columns if name in table), None)
+        column = subject_column(design, table)
         y, fitted_subject = np.full(len(table), -1), np.full(len(table), -1)
         if response and table[response].notna().any():
             y = response_codes((fit.origin or fit).records, table[response])
@@ -73,10 +73,15 @@ class Rows:
         ]
         return replace(self, table=self.table.join(own[absent].set_axis(self.table.index)))
 
-    def with_history(self, fit: Fit) -> Rows:
-        """Add the fit's own records of its subjects for whom the table has no response."""
+    def states_a_lag(self, design: Design) -> Array:
+        """Tell which rows give their own lagged columns."""
+        own = self.table.filter(lag_columns(design))
+        return own.notna().all(axis=1).to_numpy() & bool(len(own.columns))
+
+    def with_history(self, fit: Fit, unless: Array | bool = False) -> Rows:
+        """Add the fit's own records of its subjects, but for those with a response or `unless`."""
         fitted, time = fit.records, fit.records.time
-        wanted = np.setdiff1d(self.fitted_subject, self.fitted_subject[self.y >= 0])
+        wanted = np.setdiff1d(self.fitted_subject, self.fitted_subject[(self.y >= 0) | unless])
         is_past = np.isin(fitted.subject, wanted)
         if not is_past.any() or time not in self.table:
             return self
@@ -99,21 +104,33 @@ class Rows:
         is_own, times = np.arange(len(records)) < n_own, records.require_times()
         start = pd.Series(np.where(is_own, times, np.inf)).groupby(records.subject).transform("min")
         kept = is_own | (times < start.to_numpy())
-        table = self.table[kept].reset_index(drop=True)
+        lags = [name for name in lag_columns(fit.design) if name in self.table]
+        items = [self.table[fit.design.item]] if fit.design.item in self.table else []
+        at_visit = self.table[lags].groupby([records.subject, times, *items]).transform("first")
+        is_start = is_own & (times == start.to_numpy())  # the fit may know the state there
+        filled = {name: self.table[name].mask(is_start, at_visit[name]) for name in lags}
+        table = self.table.assign(**filled)[kept].reset_index(drop=True)
         return Rows(table, self.y[kept], self.subject_column, self.fitted_subject[kept])
 
     def records(self, fit: Fit) -> Records:
-        """Return the rows as records, with a common response in place of each unknown one."""
+        """Return the rows as records, with a common response for each unknown or absorbing one."""
         fitted, size = fit.records, len(self.table)
         counts = np.bincount(fitted.y, minlength=len(fitted.categories))
         counts[list(fit.design.absorbing)] = -1
-        y = np.where(self.y < 0, counts.argmax(), self.y)
+        y = np.where(np.isin(self.y, [-1, *fit.design.absorbing]), counts.argmax(), self.y)
         subject, subjects = np.arange(size), pd.RangeIndex(size)
         if self.subject_column:
             subject, subjects = tables.read_subjects(self.table[self.subject_column])
         records = Records(fitted.response, fitted.categories, y, subject, subjects, self.table)
         records = replace(records, times=np.zeros(size), advice=ADD_TO_NEW_TABLE)
         return tables.with_time(records, fitted.time if fitted.time in self.table else None, size)
+
+
+def subject_column(design: Design, table: pd.DataFrame) -> str | None:
+    """Return a table's column for the subject; not a covariate that happened to tell them apart."""
+    own, aliases = design.subject_columns[:1], design.subject_columns[1:]
+    names = [*own, *(name for name in aliases if name not in design.covariates)]
+    return next((name for name in names if name in table), None)
 
 
 def lag_columns(design: Design) -> list[str]:

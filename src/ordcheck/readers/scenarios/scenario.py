@@ -18,7 +18,7 @@ from ordcheck.model.population import Population
 from ordcheck.model.records import Records
 from ordcheck.readers import new_records
 from ordcheck.readers.history.markov import with_markov
-from ordcheck.readers.scenarios.lags import Lags
+from ordcheck.readers.scenarios.lags import Lags, with_certainties
 from ordcheck.readers.scenarios.rows import Rows
 from ordcheck.readers.sources import InputMaker
 
@@ -40,11 +40,12 @@ def scenario_of(fit: Fit, table: pd.DataFrame, level: str) -> Scenario:
     records, values = new_records.plain_inputs(design, rows.records(fit))
     sees_responses, is_summed = level in ("conditional", "sequential"), False
     if design.lagged and any(found.is_lagged for found in design.inputs):
-        lags = Lags.of(origin, records, rows.y >= 0, sees_responses=sees_responses)
+        lags = Lags.of(origin, rows, records, sees_responses=sees_responses)
         for found in filter(lambda found: found.is_lagged, design.inputs):
-            values[found] = lags.values(found, origin.records, records, values)
-        template, baselines = lags.with_baselines(template, rows.y)
-        values, is_summed = values | {x: x.values for x in baselines}, lags.is_summed
+            values[found] = lags.values(found, origin, records, values)
+        certain = lags.certain_responses(design, records, values)
+        template, further = with_certainties(template, certain)
+        values, is_summed = values | {x: x.values for x in further}, lags.is_summed
     elif design.lagged and not sees_responses:
         fit.require("marginal")
 
@@ -60,7 +61,7 @@ def scenario_of(fit: Fit, table: pd.DataFrame, level: str) -> Scenario:
         new = with_markov(new, template, new_records.with_own_values(values))
     if reason := new.refusals.get("marginal"):
         raise OrdcheckError(f"These rows cannot be predicted without their history: {reason}")
-    return Scenario(new, (rows.y >= 0) & sees_responses)
+    return Scenario(new, (rows.y == records.y) & sees_responses)
 
 
 def _population(fit: Fit, level: str) -> Population:
@@ -92,8 +93,9 @@ def _rows(fit: Fit, table: pd.DataFrame, level: str) -> Rows:
             f"the columns {listing([fit.records.subjects.name, fit.records.time])}."
         )
     rows = rows.with_subject_columns(fit) if level in ("conditional", "sequential") else rows
-    needs_history = level == "sequential" or (level == "conditional" and fit.design.lagged)
-    return rows.with_history(fit) if needs_history else rows
+    if level == "conditional" and fit.design.lagged:  # the history only supplies a starting state
+        return rows.with_history(fit, unless=rows.states_a_lag(fit.design))
+    return rows.with_history(fit) if level == "sequential" else rows
 
 
 def _own_effects(
