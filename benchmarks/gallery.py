@@ -112,7 +112,7 @@ def overview():
         idata = pm.sample(500, tune=500, chains=2, **SEEDED)
     fit = oc.from_pymc(idata, model, data=table, time="hour", categories=relief)
     figure, (row,) = titled_rows(
-        ["Simulated trial: right for its subjects, wrong for a new one"], 5.2
+        ["Simulated trial: the fitted effects hide most of a wrong exposure"], 5.2
     )
     oc.plot_calibration(fit, ax=row, **SEEDED)
     return figure

@@ -123,7 +123,9 @@ class Axis:
         if self.log:
             self._make_logarithmic(ax, values)
         labels = [f"{x:g}" for x in values]
-        if len(values) <= _MOST_VISITS and all(float(f"{x:.3g}") == x for x in values):
+        if len(values) <= _MOST_VISITS and np.allclose(
+            [float(f"{x:.3g}") for x in values], values, rtol=1e-9, atol=0
+        ):
             fits = apart(self.places(values) * room, [len(x) + 1 for x in labels])
             ax.set_xticks(values[fits], np.array(labels)[fits])
             ax.set_xticks(values[~fits], minor=True)

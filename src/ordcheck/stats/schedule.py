@@ -38,11 +38,12 @@ def visit_edges(subject: Array, times: Array) -> Array | None:
 
 
 def _splits_a_visit(subject: Array, cluster: Array) -> bool:
-    """Tell whether two neighbouring clusters are one: few subjects have a visit in both."""
+    """Tell whether two clusters are one: the first is tiny, or few subjects are in both."""
     sizes = np.bincount(cluster)
     goes_on = (np.diff(subject) == 0) & (np.diff(cluster) == 1)
     in_both = np.bincount(cluster[1:][goes_on], minlength=len(sizes))[1:]
-    return bool((3 * in_both < np.minimum(sizes[:-1], sizes[1:])).any())
+    is_tiny = 10 * sizes[:-1] < sizes[1:]
+    return bool((is_tiny | (3 * in_both < np.minimum(sizes[:-1], sizes[1:]))).any())
 
 
 def nominal_time(times: Array) -> float:

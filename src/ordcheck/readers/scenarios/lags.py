@@ -80,7 +80,7 @@ class Lags:
         if self.is_summed and differs.any():
             raise OrdcheckError(
                 f"In rows {listing(records.obs[differs], 4)}, {found.name} does not follow from "
-                "the subject's response before it, in the table or in the fit. Leave it missing there."
+                "the subject's response before it, in the table or the fit. Leave it missing."
             )
         return np.where(self.is_baseline, found.values[0], made)
 

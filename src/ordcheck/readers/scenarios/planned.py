@@ -55,7 +55,10 @@ def with_planned_visits(fit: Fit) -> Fit:
 
 
 def _kept_rows(fit: Fit, follow_up: FollowUp) -> tuple[pd.DataFrame, Array]:
-    """Return the user's rows after each subject's last response, and how far those then reach."""
+    """Return the user's rows after each subject's last response, and how far those then reach.
+
+    A subject who then has as many visits as any has them all.
+    """
     records, time = fit.records, str(fit.records.time)
     reached = follow_up.clock[follow_up.is_last]
     if fit.unanswered is None or time not in fit.unanswered:
@@ -71,7 +74,9 @@ def _kept_rows(fit: Fit, follow_up: FollowUp) -> tuple[pd.DataFrame, Array]:
     np.maximum.at(further, subject, beyond)
     own = records.table.iloc[first_of_each(records.subject)[subject[beyond > 0]]]
     kept = table[beyond > 0].reset_index(drop=True).assign(**_of_subjects(records, own))
-    return kept, reached + further
+    n_kept = pd.Series(beyond).where(beyond > 0).groupby(subject).nunique()
+    n_visits = n_kept.reindex(range(len(last)), fill_value=0) + follow_up.rank[follow_up.is_last]
+    return kept, np.where(n_visits >= follow_up.rank.max(), np.inf, reached + further)
 
 
 def _of_subjects(records: Records, rows: pd.DataFrame) -> dict[str, pd.Series]:
