@@ -1,5 +1,6 @@
 """Every public computing function, as a function of a fit and, for most, ``level=``."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -17,6 +18,20 @@ def quiet(function, **keywords):
 def poisson_residuals(fit):
     """Transform as many counts as the fit has records; this function takes no fit."""
     return oc.randomized_quantile_residuals(np.arange(len(fit.records)) % 7, stats.poisson(3))
+
+
+def predict_own_rows(fit):
+    table = fit.records.table.drop(columns=fit.records.response, errors="ignore")
+    return oc.predict(fit, table, progressbar=False)
+
+
+def screen_ten_columns(fit):
+    """Screen eight columns of the subjects, and two of the records."""
+    records, rng = fit.records, np.random.default_rng(0)
+    own = [x[records.subject] for x in rng.normal(size=(8, len(records.subjects)))]
+    columns = {f"x{i}": x for i, x in enumerate([*own, *rng.normal(size=(2, len(records)))])}
+    fit = replace(fit, records=replace(records, table=records.table.assign(**columns)))
+    return oc.screen(fit, list(columns), progressbar=False)
 
 
 BY_LEVEL = {
@@ -41,4 +56,8 @@ CALLS = {
     "effect_residuals": quiet(oc.effect_residuals),
     "randomized_quantile_residuals": poisson_residuals,
     "check": quiet(oc.check, random_seed=0),
+    "predict": predict_own_rows,
+    "subject_statistic": quiet(oc.subject_statistic, statistic="transitions", random_seed=0),
+    "screen": screen_ten_columns,
+    "compare": lambda fit: oc.compare({"only": fit}, progressbar=False),
 }

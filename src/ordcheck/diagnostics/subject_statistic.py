@@ -228,10 +228,11 @@ class _Means:
             return np.where(np.isnan(values), 0, values) @ is_in / counts, counts
 
     def _applied(self, patterns: Array, times: Array) -> Array:
-        kind = joint_codes(patterns.T, len(patterns))
+        as_bytes = np.ascontiguousarray(patterns, np.int16).view(f"V{2 * len(times)}")
+        _, firsts, kind = np.unique(as_bytes.ravel(), return_index=True, return_inverse=True)
         results = [
             self._function(y[y >= 0], times[y >= 0]) if y[0] >= 0 else np.nan
-            for y in patterns[first_of_each(kind)]
+            for y in patterns[firsts]
         ]
         if not all(x is None or isinstance(x, Real | np.bool_) for x in results):
             raise OrdcheckError("statistic(y, time) must return one number for each subject.")

@@ -57,10 +57,10 @@ class Statistic:
         event = _event(records, counts)
         if statistic == "responder":
             return cls(partial(_responder, counts), f"share with {event} at the last record")
-        clock, is_dated = FollowUp.of(records).clock, records.table[records.time].dtype.kind == "M"
-        if not is_dated and clock.max() == records.require_times().max():
+        is_dated = records.table[records.time].dtype.kind == "M"
+        if not (is_dated or FollowUp.of(records).is_elapsed):
             label = f"mean {records.time} of first {event}"
-            return cls(partial(_time_to_response, counts, clock.max()), label)
+            return cls(partial(_time_to_response, counts, records.require_times().max()), label)
         longest = pd.Series(records.times).groupby(records.subject).agg(np.ptp).max()
         label = f"mean {'days' if is_dated else records.time} from the first record to {event}"
         return cls(partial(_wait_for_response, counts, longest), label)

@@ -22,8 +22,9 @@ def visit_edges(subject: Array, times: Array) -> Array | None:
     leaders = first_of_each(visit)
     subject, times, rank = subject[leaders], times[leaders], rank[leaders]
     counts = np.bincount(subject)
-    usual = np.flatnonzero(np.bincount(counts) >= _LEAST_SUBJECTS)
-    for size in usual[(usual > 1) & (usual <= _MOST_VISITS)][::-1]:
+    n_subjects = np.bincount(counts)[: _MOST_VISITS + 1]
+    sizes = [size for size in range(2, len(n_subjects)) if n_subjects[size] >= _LEAST_SUBJECTS]
+    for size in sorted(sizes, key=lambda x: (n_subjects[x] < _STRAYS * len(counts), -x)):
         is_complete = counts[subject] == size
         complete = times[is_complete].reshape(-1, size)
         early, late = np.quantile(complete, [_STRAYS, 1 - _STRAYS], axis=0)

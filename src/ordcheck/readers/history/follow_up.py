@@ -27,6 +27,8 @@ class FollowUp:
     is_last: Array
     at_risk: Array
     """Whether some subject like this one went on from so late a visit."""
+    is_elapsed: bool
+    """Whether the clock differs from the time, by starting at each subject's own first visit."""
 
     @classmethod
     def of(cls, records: Records, groups: Sequence[Array] = ()) -> FollowUp:
@@ -42,7 +44,8 @@ class FollowUp:
         for arm in np.zeros(len(leaders)), *arms:
             went_on = pd.Series(np.where(is_last, -np.inf, clock)).groupby(arm).transform("max")
             at_risk &= clock <= went_on.to_numpy()
-        return cls(visit, clock, rank, is_last, at_risk)
+        is_elapsed = not np.array_equal(clock, records.require_times()[leaders])
+        return cls(visit, clock, rank, is_last, at_risk, is_elapsed)
 
     @property
     def left(self) -> Array:
