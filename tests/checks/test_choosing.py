@@ -160,3 +160,20 @@ def test_correlated_effects_made_with_a_factor_keep_their_own_scales(acts_on):
         assert 0.05 < result.se[name] < 0.1
         if i == acts_on:
             assert_allclose(result.estimate[name], 0.3, atol=2.5 * result.se[name])
+
+
+def test_without_a_cumulative_link_the_predictor_shifts_every_cumulative_log_odds():
+    rng, table = np.random.default_rng(0), small.visits(800)
+    x, b = rng.normal(size=len(table)), rng.normal(size=800)[table.patient]
+    plain = 1 - special.expit(b[:, None] - small.CUTS).cumprod(axis=1)  # a stopping ratio
+    shifted = special.expit(special.logit(plain) - 0.25 * x[:, None])
+    table = table.assign(x=x, y=(rng.random((len(x), 1)) > shifted).sum(axis=1))
+    with pm.Model(coords={"patient": range(800)}) as model:
+        goes_on = pm.math.sigmoid(small.effects()[table.patient.values, None] - small.CUTS)
+        beyond = [1, *(goes_on[:, : k + 1].prod(axis=1) for k in range(3)), 0]
+        p = pm.math.stack([beyond[k] - beyond[k + 1] for k in range(4)], axis=1)
+        pm.Categorical("y", p, observed=table.y)
+    fit = oc.from_pymc(small.trace(model, (1, 8)), model, data=table, time="week")
+    (row,) = oc.screen(fit).itertuples()
+    assert_allclose(row.estimate, 0.25, atol=2.5 * row.se)
+    assert row.se < 0.05

@@ -59,7 +59,10 @@ def in_two_orders(design):
 def test_row_order_changes_no_summary(design):
     functions = SUMMARIES | {name: OTHERS[name] for name in ("compare_levels", "check")}
     if design != "no time":
-        functions |= {name: NEED_TIME[name] for name in ("sequential_summary", "serial_dependence")}
+        functions |= {
+            name: NEED_TIME[name]
+            for name in ("sequential_summary", "serial_dependence", "subject_statistic")
+        }
     for function in functions.values():
         assert_same(*map(function, in_two_orders(design)))
 

@@ -23,6 +23,7 @@ SUMMARIES = {
     "isotonic": partial(oc.calibration, bins=4, method="isotonic", random_seed=1),
     "residual_summary": partial(oc.residual_summary, by="t", **_THREE),
     "quantile_summary": partial(oc.residual_summary, by="t", kind="quantile", random_seed=1),
+    "mean_summary": partial(oc.residual_summary, by="t", kind="mean", random_seed=1),
     "smooth_summary": partial(oc.residual_summary, by="t", smooth=True, random_seed=1),
     "quantile_residual_ecdf": partial(oc.quantile_residual_ecdf, random_seed=1),
     "calibration_metrics": oc.calibration_metrics,
@@ -33,6 +34,10 @@ NEED_TIME = {
     ),
     "serial_dependence": partial(oc.serial_dependence, random_seed=1),
     "subject_trajectories": oc.subject_trajectories,
+    "subject_statistic": partial(oc.subject_statistic, statistic="transitions", random_seed=1),
+    "predict": lambda fit, **options: oc.predict(
+        fit, fit.records.table, level=["marginal", "sequential"], **options
+    ),
 }
 OTHERS = {
     "compare_levels": oc.compare_levels,

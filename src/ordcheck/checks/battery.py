@@ -75,7 +75,7 @@ def _tests(
     if visits and visits.rank.any() and level != "marginal":
         tests += [*dependence_tests(fit, visits, alternatives), transition_test(fit)]
     elif fit.population and not fit.integrated and len(records.subjects) < len(records):
-        tests.append(exchangeable_test(records, random.record_rank))
+        tests.append(exchangeable_test(records, random.any_order()))
     shapes = []
     if alternatives:
         tests += delay_tests(fit, alternatives, learnt_from)

@@ -115,12 +115,11 @@ def _left_out(name: str, analysis: Analysis, options: Options) -> LeftOut:
         logs = subject_log_likelihood(fit, **options).to_numpy()
     except OrdcheckError as cause:
         raise OrdcheckError(f"{name!r} cannot be compared. {cause}") from cause
-    try:
-        return LeftOut.of(logs, is_fitted=not fit.external)
-    except ValueError as cause:
+    if not fit.external and len(analysis.ids) < LEAST_DRAWS and np.ptp(logs, axis=(0, 1)).any():
         raise OrdcheckError(
-            f"{name!r} has too few distinct draws to leave subjects out; it needs {LEAST_DRAWS}."
-        ) from cause
+            f"{name!r} has {len(analysis.ids)} draws, and leaving subjects out needs {LEAST_DRAWS}."
+        )
+    return LeftOut.of(logs, is_fitted=not fit.external)
 
 
 @np.errstate(invalid="ignore")

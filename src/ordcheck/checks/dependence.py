@@ -88,12 +88,11 @@ def _sharpened(test: ResidualTest, scores: Fixed | None) -> ResidualTest:
     return replace(test, residual=scores, features=None, noise=SCORE_NOISE) if scores else test
 
 
-def exchangeable_test(records: Records, record_rank: Array) -> ResidualTest:
+def exchangeable_test(records: Records, order: Array) -> ResidualTest:
     """Test whether a subject's records are correlated, where they have no order in time.
 
-    The sum over pairs is the same in any order, so one is drawn that owes nothing to the responses.
+    The sum over pairs is the same in any order, so any will do that owes nothing to the responses.
     """
-    order = np.random.default_rng(0).permutation(len(records))[record_rank]
     visits = Visits(records.subject, order.astype(float))
     reach = np.sqrt(visits.rank.max())
 

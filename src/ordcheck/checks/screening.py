@@ -153,7 +153,7 @@ def _in_some_order(fit: Fit) -> Fit:
     if fit.records.times is not None or fit.design.lagged or not fit.population:
         return fit
     size, occasion = len(fit.records), fit.population.occasion
-    order = np.random.default_rng(0).permutation(size)[Randomness.of(fit, 0).record_rank]
+    order = Randomness.of(fit, 0).any_order()
     times = order + (0.0 if occasion is None else 1.0 * size * occasion)
     return replace(fit, records=replace(fit.records, time="order", times=times))
 

@@ -163,10 +163,10 @@ def _baseline(fit: Fit, name: str | None) -> Array | None:
 
 
 def _item_order(fit: Fit) -> Array:
-    """Return the order of a visit's records: by the item's label, if it has one."""
+    """Return the order of a visit's records: by their items' labels, and else at random."""
     records, item = fit.records, fit.design.item
-    is_named = item in records.table
-    return pd.factorize(records.table[item], sort=True)[0] if is_named else records.item_codes
+    labels = pd.factorize(records.table[item], sort=True)[0] if item in records.table else 0
+    return labels * len(records) + Randomness.of(fit, 0).any_order()
 
 
 def _require_whole_subjects(

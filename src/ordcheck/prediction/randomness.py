@@ -31,6 +31,10 @@ class Randomness:
         record_rank = np.argsort(np.lexsort([*further, fit.ranks.record]))
         return cls(int(np.random.default_rng(seed).integers(2**63)), record_rank, fit.ranks.subject)
 
+    def any_order(self) -> Array:
+        """Return each record's place in a fixed order that owes nothing to the responses."""
+        return np.random.default_rng(0).permutation(len(self.record_rank))[self.record_rank]
+
     def generators(self, block: Block, purpose: int) -> list[np.random.Generator]:
         """Return a generator for each draw."""
         return [np.random.default_rng([self.entropy, purpose, int(i)]) for i in block.ids]

@@ -38,7 +38,10 @@ class LeftOut(NamedTuple):
             scaled = np.exp(log_likelihood[..., varies] - lppd[varies])
             efficiency = effective_draws(scaled) / logs.shape[1]
             for i, r_eff in zip(np.flatnonzero(varies), efficiency, strict=True):
-                log_weights, k[i] = array_stats.psislw(logs[i], r_eff=r_eff)  # it negates them
+                try:
+                    log_weights, k[i] = array_stats.psislw(logs[i], r_eff=r_eff)  # it negates them
+                except ValueError:  # the largest weights are equal, so there is no tail to smooth
+                    log_weights = special.log_softmax(-logs[i])
                 elpd[i] = special.logsumexp(log_weights + logs[i])
         return cls(elpd, lppd, k)
 

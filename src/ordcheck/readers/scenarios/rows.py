@@ -33,7 +33,10 @@ class Rows:
         """Find whatever responses and subjects a table has."""
         design, fitted = fit.design, fit.records
         table = tables.with_time_like(table, fitted)
-        response = next((name for name in design.response_columns if name in table), None)
+        inputs = design.time, *design.covariates
+        response = next(
+            (x for x in design.response_columns if x in table and x not in inputs), None
+        )
         column = subject_column(design, table)
         y, fitted_subject = np.full(len(table), -1), np.full(len(table), -1)
         if response and table[response].notna().any():
