@@ -34,7 +34,9 @@ NEED_TIME = {
     ),
     "serial_dependence": partial(oc.serial_dependence, random_seed=1),
     "subject_trajectories": oc.subject_trajectories,
-    "subject_statistic": partial(oc.subject_statistic, statistic="transitions", random_seed=1),
+    "subject_statistic": partial(
+        oc.subject_statistic, statistic=lambda y, time: y[-1], random_seed=1
+    ),
     "predict": lambda fit, **options: oc.predict(
         fit, fit.records.table, level=["marginal", "sequential"], **options
     ),

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from numbers import Real
 from typing import Any, Unpack
 
 import numpy as np
@@ -19,7 +18,8 @@ from ordcheck.diagnostics.trial_statistics import Statistic, SubjectFunction
 from ordcheck.errors import OrdcheckError, listing, require_choice
 from ordcheck.fit import POPULATION_LEVELS, Fit
 from ordcheck.model.draws import Block
-from ordcheck.model.partitions import determines, first_of_each, joint_codes
+from ordcheck.model.expressions import record_inputs
+from ordcheck.model.partitions import determines, equivalent, first_of_each
 from ordcheck.model.records import Records
 from ordcheck.prediction.randomness import Randomness
 from ordcheck.prediction.whole_subjects import WholeSubjects
@@ -112,7 +112,7 @@ def subject_statistic(
             "there. Leave out baseline=, to count the moves between the modelled records."
         )
     parts = strata.stratify(records, by, bins, reserved=("replicated", "pvalue"))
-    _require_whole_subjects(records, parts, chosen)
+    _require_whole_subjects(fit, parts, chosen)
 
     planned = with_planned_visits(fit) if level == "on_study" and fit.dropout else None
     simulated = planned or replace(fit, dropout=None)
@@ -170,8 +170,16 @@ def _item_order(fit: Fit) -> Array:
 
 
 def _require_whole_subjects(
-    records: Records, parts: Sequence[strata.Stratum], statistic: Statistic
+    fit: Fit, parts: Sequence[strata.Stratum], statistic: Statistic
 ) -> None:
+    records = fit.records
+    inputs = record_inputs(fit.formula.terms).values()
+    is_told = fit.design.item or any(equivalent(x, records.item_codes) for x in inputs)
+    if statistic.is_by_item and records.item is not None and not is_told:
+        raise OrdcheckError(
+            "A visit has several records, and nothing tells which of them follow each other. Add a "
+            "column that names the item to the table, or give a function of your own."
+        )
     unit = records.series if statistic.is_by_item else records.subject
     for part in parts:
         if not determines(unit, part.codes):
@@ -204,39 +212,26 @@ class _Means:
         is_used = baseline is not None and statistic.starts_at_baseline
         self._start = np.take(baseline, firsts) if is_used else None  # type: ignore[arg-type]
 
-        # Subjects with the same times are done together, and each pattern of responses once.
-        schedule = joint_codes([pd.Series([times[x].tobytes() for x in members])], len(members))
-        sharing = pd.Series(range(len(members))).groupby(schedule).agg(list)
-        self._schedules = [
-            (own, np.array([members[i] for i in own]), times[members[own[0]]]) for own in sharing
-        ]
+        # Subjects with equally many records are done together.
+        sharing = pd.Series(range(len(members))).groupby(np.array(list(map(len, members))))
+        self._tables = [(own, np.array([members[i] for i in own])) for own in sharing.agg(list)]
+        self._times = times
 
     def of(self, y: Array) -> tuple[Array, Array]:
         """Return the means and the counts (draw, cell), given responses with -1 for none."""
         values = np.empty((len(y), len(self._cell)))
-        for own, rows, times in self._schedules:
-            patterns = y[:, rows]
+        for own, rows in self._tables:
+            codes = y[:, rows]
             if self._start is not None:
                 start = np.broadcast_to(self._start[own, None], (len(y), len(own), 1))
-                patterns, times = np.append(start, patterns, axis=2), np.append(np.nan, times)
-            values[:, own] = self._applied(patterns.reshape(-1, len(times)), times).reshape(
-                len(y), -1
+                codes = np.append(start, codes, axis=2)
+            values[:, own] = np.where(
+                codes[..., 0] < 0, np.nan, self._function(codes, self._times[rows])
             )
         is_in = self._cell[:, None] == np.arange(self._n_cells)
         counts = ~np.isnan(values) @ is_in.astype(int)
         with np.errstate(invalid="ignore"):
             return np.where(np.isnan(values), 0, values) @ is_in / counts, counts
-
-    def _applied(self, patterns: Array, times: Array) -> Array:
-        as_bytes = np.ascontiguousarray(patterns, np.int16).view(f"V{2 * len(times)}")
-        _, firsts, kind = np.unique(as_bytes.ravel(), return_index=True, return_inverse=True)
-        results = [
-            self._function(y[y >= 0], times[y >= 0]) if y[0] >= 0 else np.nan
-            for y in patterns[firsts]
-        ]
-        if not all(x is None or isinstance(x, Real | np.bool_) for x in results):
-            raise OrdcheckError("statistic(y, time) must return one number for each subject.")
-        return np.array(results, float)[kind]
 
 
 @np.errstate(invalid="ignore")

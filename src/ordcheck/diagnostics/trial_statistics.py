@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,8 @@ _OF_RESPONSE, _OF_MOVES = ("responder", "time_to_response"), ("change", "transit
 class Statistic:
     """A function, and what to call its mean over subjects."""
 
-    function: SubjectFunction
+    function: Callable[[Array, Array], Array]
+    """Of codes (draw, subject, visit), which are -1 once a subject has left, and their times."""
     label: str
     is_by_item: bool = True
     starts_at_baseline: bool = False
@@ -46,7 +48,7 @@ class Statistic:
             )
         if callable(statistic):
             name = getattr(statistic, "__name__", "<lambda>").replace("<lambda>", "statistic")
-            return cls(statistic, f"mean {name}", is_by_item=False)
+            return cls(partial(_one_by_one, statistic), f"mean {name}", is_by_item=False)
         if statistic == "change":
             start = "baseline" if has_baseline else "the first record"
             return cls(_change, f"mean change from {start}", starts_at_baseline=True)
@@ -101,21 +103,46 @@ def _event(records: Records, counts: Array) -> str:
     return f"{records.response} = {' or '.join(labels)}"
 
 
-def _responder(counts: Array, y: Array, _time: Array) -> bool:
-    return counts[y[-1]]
+def _last(y: Array) -> Array:
+    return np.take_along_axis(y, (y >= 0).sum(axis=-1, keepdims=True) - 1, axis=-1)[..., 0]
 
 
-def _time_to_response(counts: Array, end: float, y: Array, time: Array) -> float:
-    return time[counts[y]].min(initial=end)
+def _responder(counts: Array, y: Array, _times: Array) -> Array:
+    return counts[_last(y)]
 
 
-def _wait_for_response(counts: Array, longest: float, y: Array, time: Array) -> float:
-    return _time_to_response(counts, longest, y, time - time[0])
+def _time_to_response(counts: Array, end: float, y: Array, times: Array) -> Array:
+    return np.where(counts[y] & (y >= 0), times, end).min(axis=-1)
 
 
-def _change(y: Array, _time: Array) -> int:
-    return y[-1] - y[0]
+def _wait_for_response(counts: Array, longest: float, y: Array, times: Array) -> Array:
+    return _time_to_response(counts, longest, y, times - times[:, :1])
 
 
-def _transitions(y: Array, _time: Array) -> int:
-    return int(np.count_nonzero(y[1:] != y[:-1]))
+def _change(y: Array, _times: Array) -> Array:
+    return _last(y) - y[..., 0]
+
+
+def _transitions(y: Array, _times: Array) -> Array:
+    return ((y[..., 1:] != y[..., :-1]) & (y[..., 1:] >= 0)).sum(axis=-1)
+
+
+def _one_by_one(function: SubjectFunction, y: Array, times: Array) -> Array:
+    """Call the user's function once for each distinct set of times and responses."""
+    schedule = np.broadcast_to(_row_numbers(times)[1][:, None], (*y.shape[:2], 1))
+    patterns = y.reshape(-1, y.shape[-1])
+    firsts, pattern = _row_numbers(np.hstack([patterns, schedule.reshape(-1, 1)]))
+    sizes, subjects = (patterns[firsts] >= 0).sum(axis=1), firsts % len(times)
+    results = [
+        function(own[:size], times[subject, :size].copy())
+        for own, size, subject in zip(patterns[firsts], sizes, subjects, strict=True)
+    ]
+    if not all(x is None or isinstance(x, Real | np.bool_) for x in results):
+        raise OrdcheckError("statistic(y, time) must return one number for each subject.")
+    return np.array(results, float)[pattern].reshape(y.shape[:2])
+
+
+def _row_numbers(rows: Array) -> tuple[Array, Array]:
+    """Return the first of each distinct row, and each row's number among those."""
+    as_bytes = np.ascontiguousarray(rows).view(f"V{rows[0].nbytes}").ravel()
+    return np.unique(as_bytes, return_index=True, return_inverse=True)[1:]
