@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ordcheck.checks.verdict import Verdict
+from ordcheck.checks.verdict import Verdict, scores_as_html, statement_as_html
 from ordcheck.diagnostics.analysis import Options
 from ordcheck.diagnostics.printing import short_number
 from ordcheck.diagnostics.tidy import to_table
@@ -56,13 +56,13 @@ def document(
     fit, title = report.fit, title or f"Model check: {report.fit.records.response}"
     own = {str(heading): _part(part, str(heading)) for heading, part in include.items()}
     sections = [
-        ("Verdict", report.statement_as_html()),
+        ("Verdict", statement_as_html(report)),
         ("The model as read", fit._repr_html_()),
         ("Findings", _drawn(partial(plot_report, report, **options), "The findings, on one page.")),
         *own.items(),
         *((heading, _drawn(plot, caption)) for heading, plot, caption in _figures(report, options)),
         ("All tests", _table(report.table[_TEST_COLUMNS])),
-        ("Scores by level", report.scores_as_html()),
+        ("Scores by level", scores_as_html(report)),
         ("Versions and seed", _table(_provenance(report, options))),
     ]
     body = "\n".join(f"<h2>{escape(heading)}</h2>\n{content}" for heading, content in sections)

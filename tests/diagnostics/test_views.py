@@ -122,3 +122,13 @@ def test_the_levels_fit_a_terminal(long_scale):
     levels = oc.compare_levels(long_scale)
     assert max(map(len, repr(levels).splitlines())) <= 80
     assert f"{levels.rps_upper['marginal']:.3f}" in repr(levels)
+
+
+def test_a_deterministic_in_another_order_than_the_records_is_refused():
+    table = small.visits()
+    with pm.Model(coords={"patient": range(30)}) as model:
+        backwards = pm.Deterministic("conc", pm.Normal("k") * table.week.to_numpy()[::-1])
+        small.respond(small.effects()[table.patient.values] + backwards[::-1], table.y)
+    fit = oc.from_pymc(small.trace(model), model, data=table, time="week")
+    with pytest.raises(oc.OrdcheckError, match="'conc'"):
+        oc.residual_summary(fit, "conc")

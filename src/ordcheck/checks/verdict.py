@@ -87,30 +87,32 @@ class Verdict:
         parts.append(f"{paragraph(self._caption())}\n{self._scores().to_string()}")
         return "\n\n".join(parts)
 
-    def statement_as_html(self) -> str:
-        """Return the verdict, its causes and the remarks."""
-        doubt = f"<p><strong>{escape(self.convergence.remark)}</strong></p>"
-        findings = "".join(
-            f"<p><strong>{escape(title)}</strong><br>{escape(finding)}<br>"
-            f"<em>{escape(advice)}</em><br><small>{escape(tests)}</small></p>"
-            for title, finding, advice, tests in describe_causes(self)
-        )
-        remarks = "".join(f"<p>{escape(text)}</p>" for text in self._remarks())
-        headline = f"<h3><strong>{escape(self.headline)}</strong></h3>"
-        return doubt * bool(self.convergence.remark) + headline + findings + remarks
-
-    def scores_as_html(self) -> str:
-        """Return the levels' scores, under their caption."""
-        return f"<p>{escape(self._caption())}</p>{self._scores().to_html(border=0)}"
-
     def _repr_html_(self) -> str:
         everything = self.table[["check", "variable", "level", "pvalue", "flagged", "finding"]]
         with pd.option_context("display.max_colwidth", None):
             table = everything.to_html(index=False, float_format="{:.2g}".format, border=0)
         return (
-            f'<div class="tex2jax_ignore mathjax_ignore">{self.statement_as_html()}'
-            f"<details><summary>All tests</summary>{table}</details>{self.scores_as_html()}</div>"
+            f'<div class="tex2jax_ignore mathjax_ignore">{statement_as_html(self)}'
+            f"<details><summary>All tests</summary>{table}</details>{scores_as_html(self)}</div>"
         )
+
+
+def statement_as_html(verdict: Verdict) -> str:
+    """Return the verdict, its causes and the remarks."""
+    doubt = f"<p><strong>{escape(verdict.convergence.remark)}</strong></p>"
+    findings = "".join(
+        f"<p><strong>{escape(title)}</strong><br>{escape(finding)}<br>"
+        f"<em>{escape(advice)}</em><br><small>{escape(tests)}</small></p>"
+        for title, finding, advice, tests in describe_causes(verdict)
+    )
+    remarks = "".join(f"<p>{escape(text)}</p>" for text in verdict._remarks())
+    headline = f"<h3><strong>{escape(verdict.headline)}</strong></h3>"
+    return doubt * bool(verdict.convergence.remark) + headline + findings + remarks
+
+
+def scores_as_html(verdict: Verdict) -> str:
+    """Return the levels' scores, under their caption."""
+    return f"<p>{escape(verdict._caption())}</p>{verdict._scores().to_html(border=0)}"
 
 
 def describe_causes(verdict: Verdict) -> list[list[str]]:

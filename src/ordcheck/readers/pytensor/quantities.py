@@ -14,17 +14,19 @@ from ordcheck.readers.pytensor.response import Response
 def read_quantities(
     structure: Structure, response: Response, built: ModelPopulation
 ) -> dict[str, Quantity]:
-    """Return those that the response is computed from, and that have been read with it."""
+    """Return those whose value for each record goes into that record's probabilities."""
     model, quantities = structure.model, {}
     behind = set(ancestors(response.rv.owner.inputs, blockers=model.basic_RVs))
+    nodes = set(expr.walk(response.probabilities))
     at_medians = {expr.latent(i): expr.ZERO for i in range(len(built.population.latents))}
     for variable in model.deterministics:
         is_used = variable in behind or behind.issuperset(variable.owner.inputs)
         if variable.ndim != len(response.shape) or not is_used:
             continue
         tensor = structure.read(variable)
-        if tensor.shape == response.shape:
-            own = built.of_new_subject(tensor.at(response.rows))
+        # One of the right length may still be in another order than the records.
+        if tensor.shape == response.shape and (fitted := tensor.at(response.rows)) in nodes:
+            own = built.of_new_subject(fitted)
             (typical,) = expr.substitute([own], at_medians)
             quantities[variable.name] = Quantity(typical, has_effects=bool(own.latents))
     return quantities
