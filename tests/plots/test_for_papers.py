@@ -44,6 +44,13 @@ def test_ticks_and_counts_sit_at_the_visits_on_a_log_scale():
     assert -0.25 < ax.get_xlim()[0] < 0
 
 
+def test_a_visit_without_room_for_its_label_keeps_only_its_tick():
+    ax = oc.plot_vpc(trial_fit(times=[0.5, 4, 11, 12, 24]), log_x=True)[0, 0]
+    assert [(x.get_position()[0], x.get_text()) for x in ax.get_xticklabels(minor=True)] == [
+        (12, "")
+    ]
+
+
 def test_a_rare_category_gets_a_range_of_its_own(fit):
     summary = oc.residual_summary(fit, "week", kind="category", level="marginal")
     for name in "observed", "predicted", "band":

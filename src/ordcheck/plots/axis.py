@@ -149,6 +149,7 @@ class Axis:
         ticks = np.append(values[values == 0], ticks if len(ticks) > 1 else [least, values[-1]])
         ax.set_xticks(ticks, [f"{x:.3g}" if x < 100 else f"{x:.0f}" for x in ticks])
         ax.set_xticks([], minor=True)
+        ax.xaxis.set_minor_formatter(ticker.NullFormatter())
         ax.set_xlim(values[0] / margin or -2 * least * np.log10(margin), values[-1] * margin)
 
 
