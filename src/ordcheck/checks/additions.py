@@ -56,10 +56,8 @@ class Candidate:
             terms, x = [name], as_numbers(column)[None]
         elif len(levels := strata.stratum(column)) <= strata.MAX_LEVELS:
             others = np.arange(1, len(levels))
-            terms, x = (
-                list(map(levels.describe, others.tolist())),
-                1.0 * (levels.codes == others[:, None]),
-            )
+            terms = list(map(levels.describe, others.tolist()))
+            x = 1.0 * (levels.codes == others[:, None])
         else:
             raise OrdcheckError(
                 f"{name!r} has {len(levels)} levels, and the limit is {strata.MAX_LEVELS}."

@@ -26,9 +26,14 @@ _BY = 1 - sum(_SHARES.values())
 """Set aside for the columns in `by=`, so that naming any leaves the model's own tests alone."""
 
 
+def sidak(raw: float, n_tests: float) -> float:
+    """Return 1 - (1 - raw)^n_tests: the chance that any of so many p-values is as small."""
+    return -math.expm1(math.log1p(-raw) * n_tests) if raw < 1 else 1.0
+
+
 @dataclass(frozen=True)
 class Adjusted:
-    """A test with its share of alpha; p-values are 1 - (1 - raw)^(1 / share), after Sidak."""
+    """A test with its share of alpha, as one of 1 / share tests."""
 
     result: TestResult
     share: float
@@ -36,7 +41,7 @@ class Adjusted:
     def pvalue_at(self, statistic: float) -> float:
         """Return the p-value that another statistic would have."""
         raw = math.exp(self.result.chi_square.distribution.log_pvalue(statistic))
-        return -math.expm1(math.log1p(-raw) / self.share) if raw < 1 else 1.0
+        return sidak(raw, 1 / self.share)
 
     @property
     def pvalue(self) -> float:

@@ -15,6 +15,7 @@ from ordcheck._typing import Array, Container, as_names
 from ordcheck.checks.additions import Additions, Candidate, Score
 from ordcheck.checks.alternatives import LEAST_SHARE, SCORE_NOISE, Alternatives
 from ordcheck.checks.centre import centre_of
+from ordcheck.checks.multiplicity import sidak
 from ordcheck.checks.residual_tests import Measured, ResidualTest, measure
 from ordcheck.checks.results import Finding, Hypothesis
 from ordcheck.checks.run import at_test_tolerance, other_endpoints
@@ -28,7 +29,7 @@ from ordcheck.fit import Fit
 from ordcheck.prediction.randomness import Randomness
 
 _LEVEL = "sequential"
-_COLUMNS = "variable acts_on term estimate se gain df pvalue raw_pvalue shrinkage"
+_COLUMNS = "variable acts_on term estimate se gain df pvalue raw_pvalue"
 
 
 @one_blas_thread()
@@ -142,7 +143,7 @@ def _rows(analysis: Analysis, candidates: Sequence[Candidate]) -> Iterator[dict[
                 "se": abs(scale) * se,
                 "gain": tested.statistic / 2,
                 "df": tested.df,
-                "pvalue": -math.expm1(math.log1p(-raw) * n_tests) if raw < 1 else 1.0,
+                "pvalue": sidak(raw, n_tests),
                 "raw_pvalue": raw,
                 "strength": -tested.log_pvalue,
             }

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 
 from ordcheck._typing import Array
 from ordcheck.diagnostics.strata import show
@@ -33,7 +34,7 @@ class Merging:
         """Read classes, each as its categories or just its ends; or the cutpoints to keep."""
         size = len(categories)
         listed = merge.values() if isinstance(merge, Mapping) else merge
-        groups = [_members(x, categories) for x in listed] if _is_list(listed) else []
+        groups = [_members(x, categories) for x in listed] if is_list_like(listed) else []
         ends = [found.max() for found in groups]
         starts = [0, *(end + 1 for end in ends)]
         if not isinstance(merge, Mapping) and all(len(found) == 1 for found in groups):
@@ -51,15 +52,11 @@ class Merging:
         return cls(np.array(ends[:-1]), np.array(labels), np.searchsorted(ends, range(size)))
 
 
-def _is_list(value: Any) -> bool:
-    return pd.api.types.is_list_like(value)
-
-
 def _members(group: Any, categories: pd.Index) -> Array:
     """Return the positions of the categories that a class names; "0-3" names two."""
     is_span = isinstance(group, str) and group not in categories.astype(str)
     named = re.split(r"(?<=\S)\s*[-\N{EN DASH}]\s*", group, maxsplit=1) if is_span else group
-    wanted = pd.Series(list(named) if _is_list(named) else [named], dtype=object)
+    wanted = pd.Series(list(named) if is_list_like(named) else [named], dtype=object)
     found = positions(wanted, categories)
     if (found < 0).any() or not len(found):
         raise OrdcheckError(

@@ -46,10 +46,14 @@ class Population:
         return [*self.formula.terms, *classes, *self.evidence]
 
     @property
+    def at_medians(self) -> dict[Expr, Expr]:
+        """The replacements that put the effects at their medians, in the first class."""
+        return {expr.latent(number): expr.ZERO for number in range(len(self.latents))}
+
+    @property
     def typical(self) -> Population:
         """The subject whose effects are at their medians, and who is of the first class."""
-        at_zero = {expr.latent(number): expr.ZERO for number in range(len(self.latents))}
-        return Population(self.formula.substitute(at_zero))
+        return Population(self.formula.substitute(self.at_medians))
 
     @property
     def n_states(self) -> int:

@@ -152,10 +152,8 @@ class Grid:
 
     def finish(self, note: str = "") -> Array:
         """Add one legend of all that has a label, under a note, and return the panels."""
-        (handles, labels), size = (
-            legend_entries(self.axes.flat),
-            0.88 * font_size("legend.fontsize"),
-        )
+        handles, labels = legend_entries(self.axes.flat)
+        size = 0.88 * font_size("legend.fontsize")
         if self.places is None:
             legend = self.axes.flat[0].legend(handles, labels, fontsize=0.8 * size)
         else:

@@ -62,6 +62,14 @@ def curve(ax: Axes, x: Array, y: Array, look: Look, what: str, **changes: Any) -
     ax.plot(x, y, **line | changes)
 
 
+def predictive(
+    ax: Axes, x: Array, predicted: Array, ends: Array, look: Look, what: str, box: float
+) -> None:
+    """Draw a predictive band with its mean: a ribbon and a line, or boxes and dashes."""
+    band(ax, x, ends, look, what, box)
+    curve(ax, x, predicted, look, "predicted", **(DASHES if box else {}))
+
+
 def points(ax: Axes, x: Array, y: Array, look: Look, what: str, joined: bool = True) -> None:
     """Draw a level's values with its marker."""
     dash = look.dash if joined else ""

@@ -27,7 +27,9 @@ _TEXT_WIDTH, _INDENT, _PANEL_HEIGHT, _LEGEND_HEIGHT = 3.1, 0.12, 1.95, 0.8
 _LINE_SPACING = 1.25  # font sizes
 _LONGEST_PARAGRAPH = 420  # characters
 _DRAWS = 500  # enough for a band, and for a mean to about a tenth of a percentage point
-POOLING = "A test pools its cells, so a flagged point can lie inside its band, and another outside."
+_POOLING = (
+    "A test pools its cells, so a flagged point can lie inside its band, and another outside."
+)
 
 
 @dataclass(frozen=True)
@@ -113,7 +115,7 @@ def plot_report(report: Verdict, *, random_seed: Seed = None, **options: Unpack[
 
     require_report(report)
     seed, options = report.seed if random_seed is None else random_seed, usual(report, options)
-    rows, foot = [_head(report)], [_Paragraph(POOLING, 7.5)]
+    rows, foot = [_head(report)], [_Paragraph(_POOLING, 7.5)]
     room = _HEIGHT - _LEGEND_HEIGHT - rows[0].height
     notes = [_Paragraph(note, 7.5, space=0.03) for note in report.notes]
     for number, topic in enumerate(topics_of(report)):
@@ -123,7 +125,7 @@ def plot_report(report: Verdict, *, random_seed: Seed = None, **options: Unpack[
     while notes and _Row(foot + notes).height > room:
         notes.pop()
     if len(notes) < len(report.notes):
-        foot = [_Paragraph(f"{POOLING} The printed report has further notes.", 7.5)]
+        foot = [_Paragraph(f"{_POOLING} The printed report has further notes.", 7.5)]
 
     heights = [*(row.height for row in rows), _LEGEND_HEIGHT, _Row(foot + notes).height]
     figure = new_figure(_WIDTH, sum(heights), FigureClass=Sheet)

@@ -85,10 +85,8 @@ def plot_predictions(
     if table is None and not is_result(fit):
         raise OrdcheckError("Give the table of rows to predict, or the result of predict().")
     keywords = given(table=table, level=level, reference=reference, **options)
-    result, ci_prob = (
-        result_of(fit, predict, "mean_score", keywords),
-        probability("ci_prob", ci_prob),
-    )
+    result = result_of(fit, predict, "mean_score", keywords)
+    ci_prob = probability("ci_prob", ci_prob)
     result = result if "level" in result.dims else result.expand_dims("level")
     curves, along, groups = curves_of(result, x, by)
     shared = groups[0] if groups else "level"
@@ -109,9 +107,8 @@ def plot_predictions(
             marks.zero_line(one)
         axis.dress(one, grid.panel_width)
     grid.share(x=axis.label)
-    if any(
-        cells.sizes.get(dim, 1) > 1 for dim in ("category", "cutpoint")
-    ):  # a rare one would be squeezed flat
+    # Each category keeps its own range, or a rare one would be squeezed flat.
+    if any(cells.sizes.get(dim, 1) > 1 for dim in ("category", "cutpoint")):
         for own in grid.axes.T:
             for one in own if not cells.attrs["reference"] else ():
                 one.set_ylim(bottom=0)

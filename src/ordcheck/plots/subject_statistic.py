@@ -69,10 +69,8 @@ def plot_subject_statistic(
     if not result["observed"].dims:
         result = result.expand_dims({_EVERYONE: ["all"]})
     along, *others = map(str, result["observed"].dims)
-    axis, columns = (
-        Axis.of_labels(along, result[along].to_numpy()),
-        facets.combinations(result, others),
-    )
+    axis = Axis.of_labels(along, result[along].to_numpy())
+    columns = facets.combinations(result, others)
     room = axis.room | {"width": max(3.0, 0.6 * len(axis.x)), "height": 2.1}
     grid = Grid.of(ax, [""], [title for title, _ in columns], **room)
     counts = Counts.of(axis, grid, float(result["n_subjects"].max()))
@@ -91,9 +89,8 @@ def plot_subject_statistic(
 def _draw(ax: Any, counts: Counts, cells: xr.Dataset) -> None:
     x, look = counts.axis.x, look_of(cells["level"].item(), cells)
     what = f"{percent(cells.attrs['ci_prob'])} predictive band"
-    marks.band(ax, x, cells["band"].to_numpy(), look, what, box=0.4)
     predicted = posterior_mean(cells["replicated"]).to_numpy()
-    marks.curve(ax, x, predicted, look, "predicted", **marks.DASHES)
+    marks.predictive(ax, x, predicted, cells["band"].to_numpy(), look, what, box=0.4)
     marks.observations(ax, x, cells["observed"].to_numpy())
     counts.write(ax, cells["n_subjects"].to_numpy(), "subjects, at the foot", "n_records")
     font = {"fontsize": 0.8 * font_size(), "ha": "center", "va": "top", "gid": "pvalue"}

@@ -138,8 +138,7 @@ def _draw(ax: Any, numbers: Counts, cells: xr.Dataset, table: str) -> None:
     look, box = look_of(cells["level"].item(), cells), 0.6 * bool(axis.ticks)
     what = f"{percent(cells.attrs['ci_prob'])} predictive band, pointwise"
     predicted = posterior_mean(cells[f"{table}_predicted"]).to_numpy()
-    marks.band(ax, axis.x, cells[f"{table}_band"].to_numpy(), look, what, box)
-    marks.curve(ax, axis.x, predicted, look, "predicted", **(marks.DASHES if box else {}))
+    marks.predictive(ax, axis.x, predicted, cells[f"{table}_band"].to_numpy(), look, what, box)
     observed = cells[f"{table}_observed"].to_numpy()
     marks.observations(ax, axis.x, observed, joined=not box)
     totals = _totals(cells, table).to_numpy()

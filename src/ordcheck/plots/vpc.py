@@ -158,8 +158,7 @@ def _top(means: xr.Dataset) -> float:
 
 def _draw_series(s: facets.Series, ends: Array) -> None:
     what = f"{percent(s.cells.attrs['ci_prob'])} predictive band, pointwise"
-    marks.band(s.ax, s.x, ends, s.look, what, s.box)
-    marks.curve(s.ax, s.x, s["predicted"], s.look, "predicted", **(marks.DASHES if s.box else {}))
+    marks.predictive(s.ax, s.x, s["predicted"], ends, s.look, what, s.box)
     if s.box or not s.number:
         marks.observations(s.ax, s.x, s["observed"], joined=not s.box)
     s.annotate(s["observed"], replace(s.look, colour=ink(), marker="o"))

@@ -28,7 +28,8 @@ class WholeSubjects:
         self._simulator = Simulator(replace(population, evidence=()), fit.records)
         latents = list(map(expr.latent, range(len(population.latents))))
         self._staying = Program(population.evidence, latents) if staying else None
-        self._rows = np.arange(len(fit.records))[:, None] * population.n_states
+        rows = np.arange(len(fit.records))[:, None] * population.n_states
+        self._bound = self._staying.bind(rows) if self._staying else []
 
     def responses(self, block: Block, random: Randomness) -> Array:
         """Return the categories (draw, record), with -1 once a subject has left."""
@@ -36,7 +37,7 @@ class WholeSubjects:
         if not self._staying:
             return y
         latents = [z[..., None, None] for z in self._simulator.latents(block, random)]
-        by_category = self._staying.at(block, self._staying.bind(self._rows), latents)
+        by_category = self._staying.at(block, self._bound, latents)
         staying = np.zeros(y.shape)
         for k, chance in enumerate(by_category):
             np.copyto(staying, chance[..., 0, 0], where=y == k)

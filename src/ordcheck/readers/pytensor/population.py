@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -53,11 +54,11 @@ class ModelPopulation:
 
     def of_new_subject(self, root: Expr) -> Expr:
         """Return an expression of the fitted effects with their latent variables in their place."""
-        variables = {variable.name: variable for variable in self.variables}
+        variables: dict[Hashable, EffectVariable] = {own.name: own for own in self.variables}
         looked_up = {
-            node: variables[str(node.source)].respell(node)
+            node: respelled
             for node in expr.walk([root])
-            if isinstance(node, Parameter) and node.source in variables and node.index is not None
+            if (respelled := _respell(variables, node)) is not node
         }
         return expr.substitute(expr.substitute([root], looked_up), self.drawn)[0]
 
@@ -100,13 +101,16 @@ def read_population(
             variables[name] = _variable(structure, records, name, priors[name], own_occasion, room)
         stated += variables[name].joint
 
-    def respell(node: Expr) -> Expr:
-        if isinstance(node, Parameter) and node.source in variables and node.index is not None:
-            return variables[node.source].respell(node)
-        return node
-
+    respell = partial(_respell, variables)
     population, drawn = build_population(replace(fitted, occasion=occasion), stated, respell)
     return ModelPopulation(population, [variables[name] for name in names], drawn)
+
+
+def _respell(variables: Mapping[Hashable, EffectVariable], node: Expr) -> Expr:
+    """Rewrite a node if it is a look-up in one of the variables."""
+    if isinstance(node, Parameter) and node.source in variables and node.index is not None:
+        return variables[node.source].respell(node)
+    return node
 
 
 @contextmanager

@@ -18,7 +18,6 @@ def read_quantities(
     model, quantities = structure.model, {}
     behind = set(ancestors(response.rv.owner.inputs, blockers=model.basic_RVs))
     nodes = set(expr.walk(response.probabilities))
-    at_medians = {expr.latent(i): expr.ZERO for i in range(len(built.population.latents))}
     for variable in model.deterministics:
         is_used = variable in behind or behind.issuperset(variable.owner.inputs)
         if variable.ndim != len(response.shape) or not is_used:
@@ -27,6 +26,6 @@ def read_quantities(
         # One of the right length may still be in another order than the records.
         if tensor.shape == response.shape and (fitted := tensor.at(response.rows)) in nodes:
             own = built.of_new_subject(fitted)
-            (typical,) = expr.substitute([own], at_medians)
+            (typical,) = expr.substitute([own], built.population.at_medians)
             quantities[variable.name] = Quantity(typical, has_effects=bool(own.latents))
     return quantities

@@ -109,10 +109,8 @@ def _own_effects(
             fitted_keys, keys = [fit.records.subject], [subject]
             if not determines(fit.records.subject, positions):
                 chooser = _chooser(fit, positions)
-                fitted_keys, keys = (
-                    [*fitted_keys, chooser.values],
-                    [*keys, InputMaker(records)(chooser)],
-                )
+                fitted_keys.append(chooser.values)
+                keys.append(InputMaker(records)(chooser))
             own[Input(leaf, positions, "")] = positions[_alike(fitted_keys, keys, records)]
     return own
 
